@@ -1,0 +1,13 @@
+"""Ragged, holed and scattered model tables as differentiable JAX functions."""
+
+from tabulax import astro
+from tabulax._errors import TableError, TableWarning
+from tabulax._ragged import Padded, Ragged
+
+__all__ = [
+    "Padded",
+    "Ragged",
+    "TableError",
+    "TableWarning",
+    "astro",
+]

@@ -1,0 +1,1 @@
+"""Columns to tables, on the host: sorting, checks and precision."""

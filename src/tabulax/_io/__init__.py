@@ -1,0 +1,1 @@
+"""Files to columns, and our own files. Format libraries are imported on first use."""

@@ -1,0 +1,335 @@
+"""`Ragged` and `Padded`."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tabulax._errors import TableError
+from tabulax._host import as_array, in_one_unit, is_traced, overflows, to_device, unit_of
+from tabulax._ragged.offsets import offsets_of, spans
+from tabulax._ragged.reduce import reduce_rows
+
+
+class Rows(abc.ABC):
+    """The interface that `Ragged` and `Padded` share."""
+
+    _leaves: ClassVar[tuple[str, str]]
+    values: Any
+    # The host's numbers where the device's were rounded, so that a builder can take logs in
+    # float64. It is no leaf: it stays behind at the first JAX transformation.
+    _unrounded: Any = None
+
+    def __init_subclass__(cls) -> None:
+        keys = [jax.tree_util.GetAttrKey(name) for name in cls._leaves]
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda rows: ([(key, getattr(rows, key.name)) for key in keys], None),
+            lambda _, leaves: cls._wrap(*leaves),
+        )
+
+    @classmethod
+    def _wrap(cls, *leaves: Any) -> Self:
+        rows = object.__new__(cls)
+        vars(rows).update(zip(cls._leaves, leaves, strict=True))
+        return rows
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed: make a new one")
+
+    @property
+    @abc.abstractmethod
+    def lengths(self) -> Any:
+        """The number of elements in each row."""
+
+    @abc.abstractmethod
+    def _flat(self) -> tuple[Any, Any]:
+        """One buffer, and where each row starts in it: all that a kernel needs."""
+
+    @abc.abstractmethod
+    def to_ragged(self) -> Ragged:
+        """The same rows as offsets and values."""
+
+    def to_padded(self, width: int | None = None, fill: float = 0) -> Padded:
+        """The same rows as a rectangle and a mask.
+
+        `width` defaults to the longest row. Under `jit` a `Ragged` needs it given, and it must
+        hold the longest row.
+        """
+        width = self._width(width)
+        buffer, starts = self._flat()
+        xp: Any = jnp if is_traced(self) or isinstance(buffer, Array) else np
+        steps = xp.arange(width, dtype=starts.dtype)[None, :]
+        mask = steps < self.lengths[:, None].astype(starts.dtype)
+        if len(buffer) == 0:
+            buffer = xp.zeros((1, *buffer.shape[1:]), buffer.dtype)
+        values = xp.asarray(buffer)[xp.where(mask, starts[:, None] + steps, 0)]
+        values = xp.where(mask.reshape(mask.shape + (1,) * (buffer.ndim - 1)), values, fill)
+        if fill == 0:
+            values = values.astype(buffer.dtype)
+        if xp is np and unit_of(buffer):
+            values = values * buffer.unit
+        padded = Padded._wrap(values, mask)
+        vars(padded)["_unrounded"] = self._unrounded
+        return padded
+
+    def _width(self, width: int | None) -> int:
+        if is_traced(self.lengths):
+            if width is None:
+                raise TableError("row lengths are traced here: pass width=, the longest row's")
+            return width
+        longest = int(np.max(np.asarray(self.lengths), initial=0))
+        if width is not None and width < longest:
+            raise TableError(f"width={width} would cut the longest row, which has {longest}")
+        return longest if width is None else width
+
+    def to_list(self) -> list[np.ndarray]:
+        """The rows as NumPy arrays."""
+        if is_traced(self):
+            raise TableError("traced rows have no list form: use to_padded() or row()")
+        buffer, starts = self._flat()
+        buffer = np.asanyarray(buffer)
+        bounds = zip(starts.tolist(), self.lengths.tolist(), strict=True)
+        return [buffer[start : start + length] for start, length in bounds]
+
+    def row(self, index: Any, width: int | None = None) -> tuple[Array, Array]:
+        """One row at a fixed width, and its mask. `index` may be traced.
+
+        An index out of range gives an empty row. `width` is as for `to_padded`.
+        """
+        buffer, starts = self._flat()
+        index = jnp.where(index < 0, index + len(self), index)
+        start = jnp.asarray(starts).at[index].get(mode="clip")
+        length = jnp.asarray(self.lengths).at[index].get(mode="clip")
+        steps = jnp.arange(self._width(width), dtype=start.dtype)
+        mask = (steps < length.astype(start.dtype)) & (index >= 0) & (index < len(self))
+        index = jnp.where(mask, start + steps, len(buffer))
+        return jnp.asarray(buffer).at[index].get(mode="fill", fill_value=0), mask
+
+    def __getitem__(self, index: Any) -> Any:
+        """One row as an array, or several (a slice, indices or a mask) as a container."""
+        if is_traced(index, self.lengths):
+            raise TableError("a traced row has no fixed length: use row(index, width)")
+        buffer, starts = self._flat()
+        index = np.asarray(index) if isinstance(index, Array) else index
+        starts, lengths = np.asarray(starts)[index], np.asarray(self.lengths)[index]
+        if starts.ndim == 0:
+            return buffer[int(starts) : int(starts + lengths)]
+        rows = Ragged(buffer[spans(starts, lengths)], offsets_of(lengths))
+        return rows if isinstance(self, Ragged) else rows.to_padded()
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def sum(self) -> Array:
+        """Each row's sum; zero for an empty row."""
+        return self._reduce("sum")
+
+    def mean(self) -> Array:
+        """Each row's mean; NaN for an empty row."""
+        return self._reduce("mean")
+
+    def min(self) -> Array:
+        """Each row's least element; NaN for an empty row.
+
+        Integers come back as floats where a row may be empty, as it may when lengths are traced.
+        """
+        return self._reduce("min")
+
+    def max(self) -> Array:
+        """Each row's greatest element, under the same rules as `min`."""
+        return self._reduce("max")
+
+    def _reduce(self, how: str) -> Array:
+        buffer, starts = self._flat()
+        maybe_empty = is_traced(self.lengths) or not np.all(np.asarray(self.lengths))
+        return reduce_rows(buffer, starts, self.lengths.astype(starts.dtype), how, maybe_empty)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        leaves = [getattr(self, leaf) for leaf in self._leaves]
+        usual = all(isinstance(leaf, Array | np.ndarray) for leaf in leaves)
+        if not usual or is_traced(self) or self.lengths.ndim != 1:
+            return f"{name}({leaves[0]!r}, {leaves[1]!r})"
+        lengths = np.asarray(self.lengths)
+        span = f" of {lengths.min()} to {lengths.max()}" if len(lengths) else ""
+        return f"{name}({len(lengths)} rows{span}, {self.values.dtype}{list(self.values.shape)})"
+
+
+class Ragged(Rows):
+    """Rows end to end in `values`; row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Arrays are wrapped as they are, with no copy. `values` may have trailing dimensions, and
+    unused room after the last row.
+
+    >>> Ragged.from_list([[1.0, 2.0], [], [3.0]]).sum().tolist()
+    [3.0, 0.0, 3.0]
+    """
+
+    _leaves = ("values", "offsets")
+    offsets: Any
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        values, offsets = _keeping_unit(values), as_array(offsets, "offsets")
+        if values.ndim == 0:
+            raise TableError("values must have at least one dimension")
+        if offsets.ndim != 1 or len(offsets) == 0 or offsets.dtype.kind not in "iu":
+            raise TableError("offsets must be a list of integers, one more than there are rows")
+        if isinstance(offsets, np.ndarray):
+            offsets = offsets.astype(np.int64, copy=False)
+        if not is_traced(offsets):
+            _check_offsets(np.asarray(offsets), len(values))
+        vars(self).update(values=values, offsets=offsets)
+
+    @classmethod
+    def from_list(cls, rows: Iterable[Any]) -> Ragged:
+        """Pack rows, which may be empty and may share trailing dimensions.
+
+        Rows that JAX cannot hold (Quantities, text, numbers beyond its range) stay in NumPy.
+        """
+        rows = as_ragged(rows)
+        values = rows.values
+        if is_traced(values):
+            return rows
+        if values.dtype.kind not in "biufc" or unit_of(values):
+            return rows
+        dtype = jax.dtypes.canonicalize_dtype(values.dtype)
+        if overflows(values, dtype):
+            return rows
+        packed = cls._wrap(*to_device((values.astype(dtype), rows.offsets.astype(np.int32))))
+        if dtype != values.dtype:
+            vars(packed)["_unrounded"] = values
+        return packed
+
+    @property
+    def lengths(self) -> Any:
+        """The number of elements in each row."""
+        with jax.ensure_compile_time_eval():
+            return self.offsets[..., 1:] - self.offsets[..., :-1]
+
+    def _flat(self) -> tuple[Any, Any]:
+        with jax.ensure_compile_time_eval():
+            return self.values, self.offsets[:-1]
+
+    def to_ragged(self) -> Ragged:
+        """These rows themselves."""
+        return self
+
+
+class Padded(Rows):
+    """Rows in a rectangle, `values[row, position]`, with `mask` true where a row has an element.
+
+    Each row's elements come first. The padding may hold anything: it never enters a result.
+    """
+
+    _leaves = ("values", "mask")
+    mask: Any
+
+    def __init__(self, values: Any, mask: Any) -> None:
+        values, mask = _keeping_unit(values), as_array(mask, "mask")
+        if mask.ndim != 2 or mask.dtype != bool or values.shape[:2] != mask.shape:
+            raise TableError(
+                f"mask must be boolean and match the first two dimensions of values "
+                f"{values.shape}, but it is {mask.dtype} of shape {mask.shape}"
+            )
+        if not is_traced(mask):
+            gaps = np.flatnonzero((np.diff(np.asarray(mask, np.int8), axis=1) > 0).any(axis=1))
+            if len(gaps):
+                raise TableError(f"row {gaps[0]} has padding before an element: pad at the end")
+        vars(self).update(values=values, mask=mask)
+
+    @classmethod
+    def from_list(cls, rows: Iterable[Any]) -> Padded:
+        """Pack rows as `Ragged.from_list` does, padded with zeros to the longest."""
+        return Ragged.from_list(rows).to_padded()
+
+    @property
+    def lengths(self) -> Any:
+        """The number of elements in each row."""
+        with jax.ensure_compile_time_eval():
+            return self.mask.sum(axis=-1, dtype=np.int32)
+
+    def _flat(self) -> tuple[Any, Any]:
+        rows, width, *trailing = self.values.shape
+        return self.values.reshape(rows * width, *trailing), np.arange(rows, dtype=np.int32) * width
+
+    def _width(self, width: int | None) -> int:
+        return self.mask.shape[1] if width is None else super()._width(width)
+
+    def to_ragged(self) -> Ragged:
+        """The same rows as offsets and values. Under `jit` the padding moves to the end."""
+        buffer, _ = self._flat()
+        if is_traced(self.mask):
+            kept = jnp.flatnonzero(self.mask, size=self.mask.size, fill_value=self.mask.size)
+            values = jnp.asarray(buffer).at[kept].get(mode="fill", fill_value=0)
+            return Ragged(values, jnp.cumulative_sum(self.lengths, include_initial=True))
+        offsets = offsets_of(np.asarray(self.lengths))
+        if isinstance(buffer, Array):
+            offsets = to_device(offsets.astype(np.int32))
+        rows = Ragged(buffer[np.flatnonzero(np.asarray(self.mask))], offsets)
+        vars(rows)["_unrounded"] = self._unrounded
+        return rows
+
+
+def as_ragged(rows: Any, what: str = "the rows") -> Ragged:
+    """A container, an Awkward array or a list of rows, in NumPy and in full precision."""
+    if isinstance(rows, Rows):
+        rows = rows.to_ragged()
+        offsets = np.asarray(rows.offsets)
+        values = rows.values if rows._unrounded is None else rows._unrounded
+        return Ragged(
+            (values if is_traced(values) else np.asanyarray(values))[: offsets[-1]], offsets
+        )
+    if is_awkward(rows):
+        import awkward
+
+        values = awkward.to_numpy(awkward.flatten(rows, axis=1))
+        return Ragged(values, offsets_of(awkward.to_numpy(awkward.fill_none(awkward.num(rows), 0))))
+    rows = list(rows)
+    pieces, unit = in_one_unit(rows, what)
+    filled = (
+        [piece for piece in pieces if piece.size] or [p for p in pieces if p.ndim > 1] or pieces
+    )
+    for number, piece in enumerate(pieces):
+        if piece.ndim == 0:
+            raise TableError(f"row {number} of {what} is a single value, not a sequence")
+        if len(piece) and piece.shape[1:] != filled[0].shape[1:]:
+            raise TableError(
+                f"row {number} of {what} has trailing shape {piece.shape[1:]}, "
+                f"but the first has {filled[0].shape[1:]}"
+            )
+    values: Any = (jnp if is_traced(filled) else np).concatenate(filled or [np.empty(0)])
+    if unit:
+        from astropy.units import Quantity, Unit
+
+        values = Quantity(values, Unit(unit, parse_strict="silent"), copy=False)
+    return Ragged(values, offsets_of([len(piece) for piece in pieces]))
+
+
+def is_awkward(data: Any) -> bool:
+    return type(data).__module__.partition(".")[0] == "awkward"
+
+
+def _keeping_unit(values: Any) -> Any:
+    plain = as_array(values, "values")
+    return plain << values.unit if unit_of(values) and hasattr(values, "unit") else plain
+
+
+def _check_offsets(offsets: np.ndarray, size: int) -> None:
+    falls = np.flatnonzero(offsets[1:] < offsets[:-1])
+    if offsets[0] != 0:
+        raise TableError(f"offsets must start at 0, not {offsets[0]}")
+    if len(falls):
+        row = falls[0]
+        raise TableError(f"offsets fall at row {row}, from {offsets[row]} to {offsets[row + 1]}")
+    if offsets[-1] > size:
+        raise TableError(f"offsets run to {offsets[-1]}, past the {size} values")

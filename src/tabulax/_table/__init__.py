@@ -1,0 +1,1 @@
+"""The table: its axes, evaluation, metadata and batching."""

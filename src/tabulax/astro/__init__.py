@@ -1,0 +1,1 @@
+"""The standard tables of astrophysics, as differentiable models."""

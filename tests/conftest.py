@@ -1,0 +1,67 @@
+"""Strict JAX settings, seeded Hypothesis, and the fixtures that most tests share."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Users may run with these on, so the library must never lean on an implicit promotion.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real files and reference answers that lies beside the project."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the real files in ../shared")
+    return SHARED
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def dtype(request):
+    """Runs a test in both precisions."""
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def lenient():
+    """JAX's default promotion rules, for other libraries that need them."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _forbidden_skips(terminalreporter):
+        terminalreporter.write_line("tests skipped although TABULAX_NO_SKIPS is set", red=True)
+
+
+def pytest_sessionfinish(session):
+    if _forbidden_skips(session.config.pluginmanager.get_plugin("terminalreporter")):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _forbidden_skips(reporter):
+    return os.environ.get("TABULAX_NO_SKIPS") and reporter and reporter.stats.get("skipped")
