@@ -3,6 +3,7 @@
 from tabulax import astro
 from tabulax._errors import TableError, TableWarning
 from tabulax._ragged import Padded, Ragged
+from tabulax._table.deposit import deposit
 
 __all__ = [
     "Padded",
@@ -10,4 +11,5 @@ __all__ = [
     "TableError",
     "TableWarning",
     "astro",
+    "deposit",
 ]

@@ -1,0 +1,86 @@
+"""The public call that puts a list of lines into bins."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tabulax._errors import TableError
+from tabulax._host import as_float, is_traced, unit_of
+from tabulax._kernels import lines
+
+
+def deposit(positions: Any, strengths: Any, edges: Any, sigma: Any = 0.0) -> Array:
+    """Put sharp or Gaussian lines into bins.
+
+    Each line touches only the bins near it, whatever its width. Gaussians are differentiable in
+    position, strength, width and edges. **Sharp lines have no gradient in position or edges**: to
+    fit a redshift, make the lines about a bin wide.
+
+    Args:
+        positions: The centre of each line, in any order. A Quantity is converted to the unit of
+            `edges`. A sharp line on an edge belongs to the bin on its right.
+        strengths: The total flux of each line, or one for all. A line of zero strength has no
+            say, whatever its position, so it can serve as padding.
+        edges: The n + 1 edges of n bins. They may repeat, but not fall.
+        sigma: The Gaussian standard deviation, for all lines or for each; zero for a sharp line.
+
+    Returns:
+        The flux in each bin, as plain numbers in the unit of `strengths`. Flux beyond the edges
+        is dropped. Every bin is NaN if a line is NaN, or if traced edges fall or a traced width
+        is negative.
+
+    Raises:
+        TableError: If shapes or units disagree, the edges fall, or a width is negative.
+    """
+    unit = unit_of(edges)
+    edges = as_float(edges, "edges", unit)
+    positions = as_float(positions, "positions", unit)
+    strengths = as_float(strengths, "strengths", unit_of(strengths))
+    sigma = as_float(sigma, "sigma", unit)
+    _check_shapes(positions, strengths, edges, sigma)
+    if not is_traced(edges):
+        _check_edges(np.asarray(edges))
+    if not is_traced(sigma):
+        widths = np.asarray(sigma)
+        if (widths < 0).any():
+            raise TableError(f"sigma must not be negative, but reaches {np.nanmin(widths):g}")
+        if not widths.any():
+            sigma = None
+    return _deposit(positions, strengths, edges, sigma)
+
+
+@jax.jit
+def _deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | None) -> Array:
+    dtype = np.result_type(positions.dtype, strengths.dtype, edges.dtype)
+    positions = jnp.atleast_1d(positions).astype(dtype)
+    strengths = jnp.broadcast_to(strengths.astype(dtype), positions.shape)
+    return lines.deposit(positions, strengths, edges.astype(dtype), 0 if sigma is None else sigma)
+
+
+def _check_shapes(positions: Array, strengths: Array, edges: Array, sigma: Array) -> None:
+    if edges.ndim != 1 or len(edges) < 2:
+        raise TableError(f"edges must be a list of two or more, but have shape {edges.shape}")
+    if positions.ndim > 1:
+        raise TableError(
+            f"positions must be one list, but have shape {positions.shape}: "
+            "flatten them, or use jax.vmap for a spectrum per list"
+        )
+    for name, array in {"strengths": strengths, "sigma": sigma}.items():
+        if array.shape not in ((), (1,), (positions.size,)):
+            raise TableError(
+                f"{name} must be one number or one for each of the {positions.size} positions, "
+                f"but has shape {array.shape}"
+            )
+
+
+def _check_edges(edges: np.ndarray) -> None:
+    wrong = np.flatnonzero(~(edges[1:] >= edges[:-1]))
+    if wrong.size:
+        i = wrong[0]
+        raise TableError(
+            f"edges must not fall or be NaN, but edge {i} is {edges[i]:g} and the next is "
+            f"{edges[i + 1]:g}: sort them"
+        )
