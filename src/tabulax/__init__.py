@@ -2,6 +2,7 @@
 
 from tabulax import astro
 from tabulax._errors import TableError, TableWarning
+from tabulax._io.read import read, read_columns
 from tabulax._ragged import Padded, Ragged
 from tabulax._table.deposit import deposit
 
@@ -12,4 +13,6 @@ __all__ = [
     "TableWarning",
     "astro",
     "deposit",
+    "read",
+    "read_columns",
 ]

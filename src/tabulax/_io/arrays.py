@@ -1,0 +1,129 @@
+"""Stored arrays as fields: partial reads, fill values, scales and text."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tabulax._errors import TableError
+from tabulax._io.guards import Budget, decoding, progress
+from tabulax._io.source import Field, as_text, plain_attrs
+from tabulax._ragged import Ragged, as_ragged
+
+BLOCK_BYTES = 2**24
+GAP_BYTES = 2**14  # reading through a gap this small is quicker than a second request
+
+
+def stored_field(
+    array: Any,
+    what: str,
+    budget: Budget,
+    attrs: Mapping[str, Any],
+    fills: Iterable[Any] = (),
+    **details: Any,
+) -> Field:
+    """A field over anything that slices like an array, decoded as its CF attributes say."""
+    fills = [*fills, *(attrs[key] for key in _FILL_KEYS if key in attrs)]
+    shape, dtype = tuple(array.shape), np.dtype(array.dtype)
+    letters = dtype == "S1" and len(shape) > 1
+
+    def load(rows: np.ndarray | None, *rest: slice) -> Any:
+        with decoding(what):
+            data = read_rows(array, rows, rest, what, budget)
+            if letters:
+                data = np.ascontiguousarray(data).view(f"S{shape[-1]}")[..., 0]
+            if not details.get("ragged"):
+                return _decode(data, attrs, fills)
+            packed = as_ragged(data, what)
+            budget.spend(packed.values.nbytes, what)
+            return Ragged(_decode(packed.values, attrs, fills), packed.offsets)
+
+    units = plain_attrs({key.lower(): attrs[key] for key in attrs if key.lower() in _UNIT_KEYS})
+    unit = next((unit.strip() for unit in units.values() if isinstance(unit, str)), None)
+    details = {"unit": unit, "dtype": dtype, **details}
+    return Field(shape[:-1] if letters else shape, load=load, attrs=attrs, **details)
+
+
+_FILL_KEYS = ("_FillValue", "missing_value", "fill_value")
+_UNIT_KEYS = ("units", "unit")
+
+
+def read_rows(
+    array: Any, rows: np.ndarray | None, rest: tuple[slice, ...], what: str, budget: Budget
+) -> np.ndarray:
+    """Some rows of a stored array in native byte order, read a block at a time."""
+    dtype = np.dtype(array.dtype)
+    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if not array.shape:
+        return np.asarray(array[()], dtype)
+    cuts = [*rest, *[slice(None)] * len(array.shape)]
+    trailing = [len(range(size)[cut]) for size, cut in zip(array.shape[1:], cuts, strict=False)]
+    count = array.shape[0] if rows is None else len(rows)
+    row_bytes = max(1, math.prod(trailing) * dtype.itemsize)
+    budget.spend(count * row_bytes, what)
+    out = np.empty((count, *trailing), dtype)
+    for first, last in progress(list(_blocks(rows, count, row_bytes)), what):
+        if rows is None:
+            out[first:last] = array[(slice(first, last), *rest)]
+            continue
+        start, stop = int(rows[first]), int(rows[last - 1]) + 1
+        block = np.asarray(array[(slice(start, stop), *rest)])
+        out[first:last] = block if stop - start == last - first else block[rows[first:last] - start]
+    return out
+
+
+def _blocks(rows: np.ndarray | None, count: int, row_bytes: int) -> Iterator[tuple[int, int]]:
+    """Ranges of the wanted rows that lie close together."""
+    step = max(1, BLOCK_BYTES // row_bytes)
+    if rows is None or count == 0:
+        return pairwise([*range(0, count, step), count])
+    apart = (np.diff(rows) > 1 + GAP_BYTES // row_bytes) | (np.diff(rows // step) > 0)
+    return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), count])
+
+
+def _decode(data: np.ndarray, attrs: Mapping[str, Any], fills: list[Any]) -> np.ndarray:
+    if data.dtype.kind in "SOT":
+        return as_text(data)
+    if data.dtype.kind not in "iuf":
+        return data
+    absent = equals_any(data, fills)
+    if data.dtype.kind == "i" and plain_attrs(attrs).get("_Unsigned") == "true":
+        data = data.view(f"u{data.dtype.itemsize}")
+    return physical(data, attrs.get("scale_factor", 1), attrs.get("add_offset", 0), absent)
+
+
+def equals_any(data: np.ndarray, sentinels: Iterable[Any]) -> np.ndarray | None:
+    """Where numbers equal a sentinel, in their own precision; None if nowhere."""
+    found = None
+    for sentinel in (item for group in sentinels for item in np.ravel(group)):
+        if sentinel.dtype.kind not in "iuf" or np.isnan(sentinel):
+            continue
+        with np.errstate(over="ignore"):
+            same = data == (sentinel.astype(data.dtype) if data.dtype.kind == "f" else sentinel)
+        if same.any():
+            found = same if found is None else found | same
+    return found
+
+
+def physical(stored: np.ndarray, scale: Any, zero: Any, absent: np.ndarray | None) -> np.ndarray:
+    """`zero + scale * stored`, with NaN where `absent`."""
+    scale, zero = np.asarray(scale), np.asarray(zero)
+    if any(number.size != 1 or number.dtype.kind not in "iuf" for number in (scale, zero)):
+        raise TableError(f"the scale {scale} and the offset {zero} must be numbers")
+    scale, zero = scale.item(), zero.item()
+    size = stored.dtype.itemsize
+    if scale == 1 and stored.dtype.kind == "i" and zero == 2 ** (8 * size - 1):
+        stored = stored.view(f"u{size}") ^ np.dtype(f"u{size}").type(zero)  # unsigned, in FITS
+    elif scale != 1 or zero != 0:
+        stored = stored * np.float64(scale) + np.float64(zero)
+    return stored if absent is None else np.where(absent, np.nan, stored)
+
+
+def blank(data: Any, sentinels: Iterable[Any]) -> Any:
+    """A column with NaN in place of the sentinels."""
+    if isinstance(data, Ragged):
+        values = blank(data.values, sentinels)
+        return data if values is data.values else Ragged(values, data.offsets)
+    return physical(data, 1, 0, equals_any(data, sentinels)) if data.dtype.kind in "iuf" else data

@@ -1,0 +1,120 @@
+"""The ragged arrays of the CF conventions: contiguous, indexed, and both nested to any depth."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tabulax._errors import TableError
+from tabulax._io.delimiters import split, whole_numbers
+from tabulax._io.source import Field, plain_attrs
+from tabulax._ragged.offsets import offsets_of, row_of_each
+
+
+class Link(NamedTuple):
+    """How the elements of one dimension belong to the rows of another."""
+
+    marker: str
+    parent: str
+    offsets: np.ndarray
+    order: np.ndarray | None  # the elements row by row, where they are not stored so
+
+    def members(self) -> np.ndarray:
+        return np.arange(self.offsets[-1]) if self.order is None else self.order
+
+
+def links_of(fields: Mapping[str, Field]) -> dict[str, Link]:
+    """The declared links, by the dimension that each divides."""
+    sizes = {dim: n for f in fields.values() for dim, n in zip(f.dims, f.shape, strict=False)}
+    links = {}
+    for name, field in fields.items():
+        declared = plain_attrs({key: field.attrs[key] for key in MARKS if key in field.attrs})
+        if not declared:
+            continue
+        own, (kind, other) = field.dim(0), next(iter(declared.items()))
+        if not field.is_vector or not field.numeric or own is None or not isinstance(other, str):
+            raise TableError(f"{name!r} has {kind} but is not a list of integers on a dimension")
+        if kind == "instance_dimension":
+            links[own] = _indexed(name, field.read(), other, sizes.get(other))
+        elif other in sizes:
+            links[other] = _contiguous(name, field.read(), own, sizes[other])
+        else:
+            raise TableError(f"{name!r} counts the dimension {other!r}, which no variable has")
+    for dim in links:
+        ancestors(dim, links)
+    return links
+
+
+MARKS = ("sample_dimension", "instance_dimension")
+
+
+def ancestors(dim: str, links: Mapping[str, Link]) -> list[str]:
+    """The dimensions that `dim` is nested in, nearest first."""
+    chain = [dim]
+    while chain[-1] in links:
+        chain.append(links[chain[-1]].parent)
+        if chain[-1] in chain[:-1]:
+            raise TableError(f"the dimension {chain[-1]!r} is declared to be nested in itself")
+    return chain[1:]
+
+
+def as_rows_of(leaf: str, field: Field, links: Mapping[str, Link]) -> Field:
+    """A field with one record for each row of `leaf`: ragged if it lies on `leaf` itself, and
+    repeated if it lies further out. Any other field is returned as it is."""
+    chain, dim = ancestors(leaf, links), field.dim(0)
+    if not chain or field.ragged or dim not in (leaf, *chain):
+        return field
+    link, records = links[leaf], chain[0]
+    if dim == leaf:
+        field = split(field, link.offsets, link.order).derive(dims=(records,))
+    if len(chain) == 1:
+        return field
+    # Records that belong to no outer row are unwritten space, and are left out.
+    kept, owners = _owners(chain, links)
+    positions = owners.get(dim, kept)
+
+    def load(rows: np.ndarray | None, *rest: slice) -> object:
+        data = field.read((positions if rows is None else positions[rows],))
+        return data[(slice(None), *rest)] if rest else data
+
+    return field.derive(
+        shape=(len(kept), *field.shape[1:]), load=load, dims=(records, *field.dims[1:]), coords={}
+    )
+
+
+def _owners(chain: list[str], links: Mapping[str, Link]) -> tuple[np.ndarray, dict]:
+    """The records of `chain[0]`, and their positions in each dimension further out."""
+    kept = np.sort(links[chain[0]].members())
+    positions, owners = kept, {}
+    for dim in chain[:-1]:
+        link = links[dim]
+        members = link.members()
+        owner = np.full(max(members.max(initial=-1), positions.max(initial=-1)) + 1, -1)
+        owner[members] = row_of_each(np.diff(link.offsets))
+        positions = owners[link.parent] = owner[positions]
+        if (positions < 0).any():
+            raise TableError(f"{link.marker!r} leaves out an element of {dim!r} that holds data")
+    return kept, owners
+
+
+def _contiguous(name: str, counts: np.ndarray, parent: str, size: int) -> Link:
+    counts = whole_numbers(counts, name)
+    total = counts.sum(dtype=float)
+    if total > size:
+        raise TableError(f"the counts in {name!r} add up to {total:.0f}, past the {size} samples")
+    return Link(name, parent, offsets_of(counts), None)
+
+
+def _indexed(name: str, index: np.ndarray, parent: str, size: int | None) -> Link:
+    written = np.flatnonzero(~np.isnan(index))
+    rows = whole_numbers(index, name)[written]
+    # With no variable on the outer dimension, its size is unknown but cannot need to be greater.
+    limit = max(len(index), 2**20) if size is None else size
+    beyond = np.flatnonzero(rows >= limit)
+    if len(beyond):
+        raise TableError(
+            f"entry {written[beyond[0]]} of {name!r} is {rows[beyond[0]]}, "
+            f"past the end of the dimension {parent!r}"
+        )
+    counts = np.bincount(rows, minlength=size or 0)
+    return Link(name, parent, offsets_of(counts), written[np.argsort(rows, kind="stable")])

@@ -1,0 +1,213 @@
+"""Rows marked out by another column: offsets, ends or counts, over flat or padded values."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tabulax._errors import TableError, listing, warn
+from tabulax._io.source import Field
+from tabulax._ragged import Ragged
+from tabulax._ragged.offsets import offsets_of, spans
+
+_WORDS = {
+    "offsets": r"offsets?|indptr|ptr|pointers?|splits",
+    "ends": r"ends?|stops?|cumulative|cumsum",
+    "starts": r"starts?|begins?",
+    "counts": r"n|num|number|counts?|len|lens|lengths?|sizes?|rowsize|rowlen|nelem|nrows?"
+    r"|(n|num|numb)(pts?|points?|vals?|values|samples?|knots?|steps?|valid|used|obs)",
+}
+_FILLERS = re.compile(r"rows?|of|pts?|points?|vals?|values|samples?|knots?|steps?|valid|used|obs")
+
+
+def kind_of(name: str) -> str | None:
+    """Which kind of row marker a name announces, if any."""
+    words = _words(name)
+    kinds = (kind for kind, known in _WORDS.items() if any(re.fullmatch(known, w) for w in words))
+    return next(kinds, None)
+
+
+def is_about(marker: str, name: str) -> bool:
+    """Whether a marker is named after a column, as N_Cont is after E_Cont and Continuum."""
+    words = _words(name)
+    return any(
+        word == stem or (len(stem) > 2 and word.startswith(stem))
+        for stem in _stems(marker)
+        for word in words
+    )
+
+
+def markers(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """The fields that could mark rows: lists of integers, or of numbers named like a marker."""
+    return {
+        name: field
+        for name, field in fields.items()
+        if field.is_vector
+        and (field.dtype.kind in "iu" or (field.dtype.kind == "f" and _is_bare(name)))
+    }
+
+
+def whole_numbers(marks: np.ndarray, name: str) -> np.ndarray:
+    """Markers as integers. A missing count marks a row that was never written."""
+    marks = np.nan_to_num(marks, nan=0, posinf=-1, neginf=-1)
+    bad = np.flatnonzero((marks < 0) | (marks >= 2**62) | (marks != np.floor(marks)))
+    if len(bad):
+        raise TableError(f"{name!r} marks rows, but its entry {bad[0]} is {marks[bad[0]]}")
+    return marks.astype(np.int64)
+
+
+def split(field: Field, offsets: np.ndarray, order: np.ndarray | None = None) -> Field:
+    """A flat field as a ragged one. `order` lists its elements row by row, if they interleave."""
+    lengths = np.diff(offsets)
+
+    def load(rows: np.ndarray | None) -> Ragged:
+        if rows is None and order is None:
+            return Ragged(field.read()[: offsets[-1]], offsets)
+        chosen = slice(None) if rows is None else rows
+        elements = spans(offsets[:-1][chosen], lengths[chosen])
+        values = field.read((elements if order is None else order[elements],))
+        return Ragged(values, offsets_of(lengths[chosen]))
+
+    return field.derive(shape=(len(lengths),), load=load, ragged=True, dims=(), coords={})
+
+
+def find_offsets(
+    fields: Mapping[str, Field], target: str, size: int, count: int | None, chosen: str | None
+) -> tuple[str, np.ndarray] | None:
+    """The marker that divides the `size` elements of `target` into `count` rows, and its offsets.
+
+    A marker whose name says what it is must be sound; any other must prove itself by fitting.
+    """
+    known = {chosen: fields[chosen]} if chosen else markers(fields)
+    known = {
+        n: f for n, f in known.items() if chosen or count is None or f.shape[0] - count in (0, 1)
+    }
+    named = [name for name in known if kind_of(name)]
+    related = [name for name in named if is_about(name, target)]
+    fitting, faults = {}, []
+    for name in related or named or known:
+        try:
+            fitting[name] = _offsets(name, known[name].read(), size, count)
+        except TableError as fault:
+            faults += [fault] if chosen or name in named else []
+    exact = {name: offsets for name, offsets in fitting.items() if offsets[-1] == size}
+    if len({offsets.tobytes() for offsets in exact.values()}) > 1:
+        raise TableError(f"any of {listing(exact)} could mark the rows: choose one with rows=")
+    if exact:
+        return next(iter(exact.items()))
+    for name, offsets in fitting.items():
+        if chosen or name in named:
+            warn(f"{name!r} covers only {offsets[-1]} of the {size} values of {target!r}")
+            return name, offsets
+    if faults:
+        raise faults[0]
+    return None
+
+
+def _offsets(name: str, marks: np.ndarray, size: int, count: int | None) -> np.ndarray:
+    marks, kind = whole_numbers(marks, name), kind_of(name)
+    one_more = count is not None and len(marks) == count + 1
+    if kind is None:
+        leads = count is None and len(marks) > 1 and marks[0] == 0 and marks[-1] == size
+        kind = "offsets" if one_more or leads else "counts" if marks.sum() == size else "ends"
+    if kind == "counts":
+        total = marks.sum(dtype=float)
+        if total != size or one_more:
+            raise TableError(f"the counts in {name!r} add up to {total:.0f}, not the {size} values")
+        return offsets_of(marks)
+    if kind == "offsets" and len(marks) and not one_more:
+        if marks[-1] == size and (marks[0] > 0 or count is not None):
+            kind = "ends"
+        elif count is not None:
+            kind = "starts"
+    if kind == "ends" and not one_more:
+        marks = np.concatenate([[0], marks])
+    elif kind == "starts" and not one_more and len(marks):
+        marks = np.append(marks, size + (marks[0] == 1))
+    if len(marks) and marks[0] == 1 and marks[-1] == size + 1:
+        marks = marks - 1  # counted from one, as Fortran does
+    try:
+        return Ragged(np.broadcast_to(0, size), marks).offsets
+    except TableError as error:
+        raise TableError(f"in {name!r}, {error}") from None
+
+
+def find_count(name: str, padded: np.ndarray, candidates: Mapping[str, np.ndarray]) -> str | None:
+    """Which column holds the row lengths of a padded one: told by its name, or by the padding."""
+    counts = [other for other in candidates if kind_of(other) == "counts"]
+    related = [other for other in counts if is_about(other, name)]
+    bare = [other for other in counts if _is_bare(other)]
+    for group in (related, bare):
+        if len(group) == 1:
+            return group[0]
+    proven = [other for other in related or candidates if explains(candidates[other], padded)]
+    if not proven and (related or bare):
+        choices = listing(related or bare)
+        raise TableError(f"any of {choices} could count {name!r}: choose one with rows=")
+    return proven[0] if proven else None
+
+
+def explains(counts: np.ndarray, padded: np.ndarray) -> bool:
+    """Whether one constant fills the rows from these counts on, and no sooner."""
+    width = padded.shape[1]
+    if padded.ndim != 2 or not ((counts >= 0) & (counts <= width)).all():
+        return False
+    padding = np.unique(padded[np.arange(width) >= counts[:, None]])
+    return len(padding) == 1 and bool((lengths_before(padded, padding[0]) == counts).all())
+
+
+def lengths_before(padded: np.ndarray, filler: Any) -> np.ndarray:
+    """Each row's length without the run of `filler` that ends it."""
+    used = ~np.isnan(padded) if filler != filler else padded != filler
+    return (used * np.arange(1, padded.shape[1] + 1, dtype=np.int32)).max(axis=1, initial=0)
+
+
+def within(counts: np.ndarray, name: str, target: str, width: int) -> np.ndarray:
+    """The slots of a padded column that its counts cover."""
+    counts = whole_numbers(counts, name)
+    beyond = np.flatnonzero(counts > width)
+    if len(beyond):
+        raise TableError(
+            f"{name!r} counts {counts[beyond[0]]} in row {beyond[0]}, beyond the width of "
+            f"{target!r}, {width}. If it is not that column's count, pass rows="
+        )
+    return np.arange(width) < counts[:, None]
+
+
+def keep_slots(padded: np.ndarray, used: np.ndarray) -> Ragged:
+    count, width = used.shape
+    values = padded.reshape(count * width, *padded.shape[2:]) if used.all() else padded[used]
+    return Ragged(values, offsets_of(used.sum(axis=1)))
+
+
+def refuse_hidden_padding(name: str, knots: np.ndarray) -> None:
+    """Stop where rows of knots seem to end in padding that nothing declares."""
+    if knots.shape[1] < 2 or knots.dtype.kind not in "iuf":
+        return
+    last = knots[:, -1]
+    steps = np.diff(knots.astype(np.float64), axis=1)
+    turns = (steps > 0).any(axis=1) & (steps < 0).any(axis=1)
+    lowest = (last == knots.min()) & (last <= 0) & (last == np.floor(last))
+    for row in np.flatnonzero(lowest & (turns | (steps[:, -1] == 0)))[:1]:
+        before = steps[row, : max(lengths_before(knots[row, None], last[row])[0] - 1, 0)]
+        if (before >= 0).all() or (before <= 0).all():
+            raise TableError(
+                f"row {row} of {name!r} seems padded with {last[row]:g}: pass fill={last[row]:g}, "
+                "or name its count column with rows=, or pass rows=False if it is not padded"
+            )
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^N)(?=[A-Z][a-z])", "_", name.rpartition("/")[2])
+    return re.findall(r"[a-z]+\d*", spaced.lower())
+
+
+def _stems(marker: str) -> list[str]:
+    """The words of a marker's name that say what it marks."""
+    known = re.compile("|".join([*_WORDS.values(), _FILLERS.pattern]))
+    return [word for word in _words(marker) if not known.fullmatch(word)]
+
+
+def _is_bare(name: str) -> bool:
+    return kind_of(name) is not None and not _stems(name)

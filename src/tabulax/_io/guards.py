@@ -1,0 +1,75 @@
+"""What stands between a user and a bad or a big file: errors, a size limit, a progress bar."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tabulax._errors import TableError
+
+T = TypeVar("T")
+DEFAULT_LIMIT = 4 * 2**30
+# No real table expands more than this, so a file that says it does is damaged or was never
+# written. Small amounts are harmless and always pass.
+MOST_EXPANSION, HARMLESS = 2000, 256 * 2**20
+PROGRESS_DELAY = 1.0
+
+
+class Budget:
+    """The bytes that reading may still allocate."""
+
+    def __init__(self, max_bytes: float | None = None) -> None:
+        self._given = max_bytes
+        self._on_disk = 0
+        self._spent = 0
+
+    def add_file(self, size: int) -> None:
+        self._on_disk += size
+
+    def check(self, size: int, what: str) -> None:
+        """Refuse an allocation that would pass the limit."""
+        plausible = max(HARMLESS, MOST_EXPANSION * self._on_disk)
+        limit = min(DEFAULT_LIMIT, plausible) if self._given is None else self._given
+        if self._spent + size > limit:
+            raise TableError(
+                f"{what} would bring the size read to {self._spent + size:,} bytes, from "
+                f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. Read less with values= "
+                "or select=, or raise max_bytes= if the file is sound"
+            )
+
+    def spend(self, size: int, what: str) -> None:
+        self.check(size, what)
+        self._spent += size
+
+
+@contextmanager
+def blaming(place: Any) -> Iterator[None]:
+    """Put `place` before the message of a `TableError`."""
+    try:
+        yield
+    except TableError as error:
+        if str(error).startswith(f"{place}: "):
+            raise
+        raise TableError(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Report whatever a format library raises over a damaged file as a `TableError`."""
+    try:
+        yield
+    except (TableError, PermissionError, ImportError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise TableError(f"{what} is damaged, truncated or unsupported ({cause})") from error
+
+
+def progress(steps: Iterable[T], what: str) -> Iterable[T]:
+    """Show a bar once `steps` have taken a while, on a terminal or in a notebook."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not watched:
+        return steps
+    from tqdm import tqdm
+
+    return tqdm(steps, desc=what, delay=PROGRESS_DELAY, leave=False)

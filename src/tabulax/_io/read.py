@@ -1,0 +1,276 @@
+"""`read` and `read_columns`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tabulax._errors import TableError, listing, warn
+from tabulax._host import in_one_unit
+from tabulax._io.arrange import Grid
+from tabulax._io.formats import as_path, open_tree
+from tabulax._io.gather import Search
+from tabulax._io.guards import Budget, blaming, progress
+from tabulax._io.names import absent, match
+from tabulax._io.plain import PART_NAME, all_columns, fold_ragged_groups
+from tabulax._io.request import Request
+from tabulax._io.source import Columns, Node
+from tabulax._io.stack import as_one_row, refuse_overlap, stack, warn_of_partial
+
+if TYPE_CHECKING:
+    from tabulax._table import Table
+
+
+def read(
+    path: Any,
+    axes: str | Sequence[str] | None = None,
+    values: str | Sequence[str] | None = None,
+    *,
+    select: Mapping[str, Any] | None = None,
+    part: str | int | None = None,
+    rows: str | bool | None = None,
+    names: Sequence[str] | None = None,
+    fill: Any = None,
+    max_bytes: float | None = None,
+    **options: Any,
+) -> Table:
+    """Read a table from a FITS, HDF5, Zarr, netCDF or text file, or from many files.
+
+    The format is told by content, and the layout from what the file declares and the shapes of
+    the columns named. Names match in any letter case, and the table spells them as given here.
+
+    Args:
+        path: A file or Zarr store; a list of files, one row each; or a mapping from the outer
+            coordinate (a tuple, for several axes) to a file.
+        axes: The axes, outer to inner: columns, datasets, attributes or header keywords. Where
+            each group or file is a row, the outer axis may have any name.
+        values: One column, for a table of arrays, or a list, for a table of dicts. By default
+            every numeric column that fits the axes.
+        select: A range `(low, high)`, a label or a list of labels, by axis. Only what brackets
+            it is kept, and only that is read where the format allows.
+        part: The HDU (by name or number) or group to read, where several would fit.
+        rows: The column of counts, offsets or ends that marks the rows, where that cannot be
+            told; or False to take arrays whole.
+        names: The column names of a text file, if it has no header or to replace it.
+        fill: A value, or several, that stands for a missing number or for padding.
+        max_bytes: The most to read into memory. By default 4 GiB, and less for a small file
+            that declares far more than it can hold.
+        **options: `missing`, `method`, `outside`, `scale`, `layout`, `units` and `attrs`, as for
+            `from_columns`. `units` and `attrs` override the file's.
+
+    Raises:
+        TableError: The file is damaged, ambiguous or too big, or lacks a column.
+        FileNotFoundError: There is no such file.
+    """
+    request = make_request(axes, values, select, rows, fill, options)
+    opener = Opener(Budget(max_bytes), part, names, request)
+    if _is_one_file(path):
+        with opener.open(path) as root:
+            if not request.axes:
+                known = (name for node in root.walk() for name in node.fields)
+                raise TableError(f"name the axes with axes=[...]; the columns are {listing(known)}")
+            columns = Search(root, request).columns()
+        columns.attrs["source"] = str(path)
+        with blaming(as_path(path)):
+            return build(columns, request, values, options)
+    return build(_many_files(path, opener), request, values, options)
+
+
+def read_columns(
+    path: Any,
+    *,
+    part: str | int | None = None,
+    rows: str | bool | None = None,
+    names: Sequence[str] | None = None,
+    fill: Any = None,
+    max_bytes: float | None = None,
+) -> Columns:
+    """Read a file's columns as they are, for a layout that `read` does not foresee.
+
+    Returns a dict of NumPy arrays in the file's precision, with NaN for missing numbers and a
+    `Ragged` wherever the file marks out rows. The dict also has `units` and `attrs`. HDUs or
+    groups that are alike, or the files of a list, are joined as rows beside a column `"part"`
+    that names them. The keywords are those of `read`.
+    """
+    request = make_request(None, None, None, rows, fill, {})
+    opener = Opener(Budget(max_bytes), part, names, request)
+    if _is_one_file(path):
+        return opener.columns(path)
+    paths, keys = _listed(path)
+    parts = [
+        (str(one), as_one_row(opener.columns(one))) for one in progress(paths, "reading files")
+    ]
+    joined = stack(parts, {PART_NAME: np.array(keys or _labels(paths))})
+    warn_of_partial(parts, joined)
+    return joined
+
+
+def make_request(
+    axes: Any, values: Any, select: Any, rows: Any, fill: Any, options: Mapping[str, Any]
+) -> Request:
+    def listed(given: Any) -> tuple:
+        many = isinstance(given, Iterable) and not isinstance(given, str)
+        return tuple(given) if many else () if given is None else (given,)
+
+    def settings(option: str) -> set[str]:
+        given = options.get(option)
+        return set(map(str, listed(given.values() if isinstance(given, Mapping) else given)))
+
+    axes, select = listed(axes), dict(select or {})
+    if not all(isinstance(name, str) for name in (*axes, *listed(values))):
+        raise TableError("axes= and values= take the names of columns")
+    if len(set(axes)) < len(axes) or (values is not None and not listed(values)):
+        raise TableError("name each axis once, and at least one column of values")
+    for name in select.keys() - set(axes) if axes else ():
+        raise TableError(f"select= names {name!r}, but the axes are {listing(axes)}")
+    return Request(
+        axes,
+        listed(values) or None,
+        select,
+        listed(fill),
+        None if rows is True else rows,
+        margin=int(bool(settings("method") & {"pchip", "cubic"})),
+        holes="hole" in settings("missing"),
+    )
+
+
+def build(columns: Columns, request: Request, values: Any, options: Mapping[str, Any]) -> Table:
+    from tabulax._build import from_columns, from_grid
+
+    units = {name: unit for name, unit in columns.units.items() if name in columns}
+    options = {
+        **options,
+        "units": units | dict(options.get("units") or {}),
+        "attrs": columns.attrs | dict(options.get("attrs") or {}),
+    }
+    if isinstance(columns, Grid):
+        options.pop("missing", None)
+        knots = {name: columns.pop(name) for name in request.axes}
+        table = from_grid(knots, columns[values] if isinstance(values, str) else columns, **options)
+    else:
+        named = values if isinstance(values, str) else request.values and list(request.values)
+        table = from_columns(columns, list(request.axes), named, **options)
+    return table.select(**request.select) if request.select else table
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Opens files with one call's keywords."""
+
+    budget: Budget
+    part: str | int | None
+    names: Sequence[str] | None
+    request: Request
+
+    @contextmanager
+    def open(self, path: Any) -> Iterator[Node]:
+        with open_tree(path, self.budget, self.names, self.request.fill) as (_, root):
+            root = root if self.part is None else _narrowed(root, self.part)
+            refused = [
+                f"{node.path_of(name)!r} {why}"
+                for node in root.walk()
+                for name, why in node.refused.items()
+            ]
+            if refused and not self.request.values:
+                raise TableError(f"{refused[0]}. To read the rest, name it with values= or part=")
+            fold_ragged_groups(root)
+            try:
+                yield root
+            except TableError as error:
+                if refused:
+                    raise TableError(f"{error}. Note that {refused[0]}") from None
+                raise
+            if refused:
+                warn(f"{path}: {refused[0]}")
+
+    def columns(self, path: Any) -> Columns:
+        with self.open(path) as root:
+            columns = all_columns(root, self.request)
+        columns.attrs["source"] = str(path)
+        return columns
+
+
+def _narrowed(root: Node, part: str | int) -> Node:
+    """The tree with only the named HDUs or group left in it."""
+    nodes = [node for node in root.walk() if node is not root]
+    spellings = {key for node in nodes for key in (node.path, *node.aliases)}
+    name = match(str(part).strip("/"), spellings)
+    if not name:
+        raise absent(str(part), (node.path for node in nodes), "there is no HDU or group")
+    chosen = [node for node in nodes if name in (node.path, *node.aliases)]
+    return Node(attrs=root.attrs, children=chosen)
+
+
+def _is_one_file(path: Any) -> bool:
+    return isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable)
+
+
+def _listed(files: Any) -> tuple[list[Path], list[Any] | None]:
+    keyed = isinstance(files, Mapping)
+    paths = [as_path(path) for path in (files.values() if keyed else files)]
+    if not paths:
+        raise TableError("there are no files to read: the list is empty")
+    return paths, list(files) if keyed else None
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    """The files' names without folder or suffix, or as much of them as tells the files apart."""
+    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    for labels in (stems, [path.name for path in paths]):
+        if len(set(labels)) == len(paths):
+            return labels
+    return [str(path) for path in paths]
+
+
+def _many_files(files: Any, opener: Opener) -> Columns:
+    request = opener.request
+    paths, keys = _listed(files)
+    if not request.axes:
+        raise TableError("name the axes with axes=[...], the one that runs over the files first")
+    if keys is None and len(request.axes) > 1:
+        with opener.open(paths[0]) as root:
+            keys = None if Search(root, request).knows(request.axes[0]) else _labels(paths)
+    outer = _key_columns(keys, request.axes) if keys else Columns()
+    # Files may differ in their units, so a range on an inner axis is applied once they are joined.
+    inner = replace(request, axes=request.axes[len(outer) :], select={}, dense=False)
+    if not inner.axes and not inner.values:
+        raise TableError("every axis comes from the mapping, so name the columns with values=")
+    needed = request.needed([(name, data, outer.units.get(name)) for name, data in outer.items()])
+    chosen = np.arange(len(paths)) if needed is None else needed
+    parts = []
+    for path in progress([paths[number] for number in chosen], "reading files"):
+        with opener.open(path) as root:
+            columns = Search(root, inner).columns()
+        parts.append((str(path), as_one_row(columns) if len(inner.axes) == 1 else columns))
+    if not keys:
+        refuse_overlap(parts, request.axes, "put an axis that tells the files apart first in axes=")
+    joined = stack(parts, {name: data[chosen] for name, data in outer.items()})
+    warn_of_partial(parts, joined)
+    joined.units |= outer.units
+    joined.attrs = {
+        key: value
+        for key, value in parts[0][1].attrs.items()
+        if all(columns.attrs.get(key) == value for _, columns in parts)
+    }
+    joined.attrs["source"] = os.path.commonpath([path.absolute() for path in paths])
+    return joined
+
+
+def _key_columns(keys: list[Any], axes: Sequence[str]) -> Columns:
+    """The coordinates that a mapping's keys give to the leading axes."""
+    keys = [key if isinstance(key, tuple) else (key,) for key in keys]
+    if len(set(map(len, keys))) > 1 or len(keys[0]) > len(axes):
+        raise TableError(f"each key must give one coordinate for the same leading axes of {axes}")
+    outer = Columns()
+    for name, coordinates in zip(axes, zip(*keys, strict=True), strict=False):
+        if len({isinstance(item, str) for item in coordinates}) > 1:
+            raise TableError(f"the keys for {name!r} mix text and numbers")
+        pieces, unit = in_one_unit(coordinates, repr(name))
+        outer.add(name, np.array(pieces), unit)
+    return outer

@@ -1,0 +1,76 @@
+"""Joining the columns of several parts (HDUs, groups or files) under their outer coordinates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tabulax._errors import TableError, warn
+from tabulax._host import convert
+from tabulax._io.guards import blaming
+from tabulax._io.source import Columns
+from tabulax._ragged import Ragged, as_ragged
+from tabulax._ragged.offsets import offsets_of
+
+
+def stack(parts: Sequence[tuple[str, Columns]], outer: Mapping[str, np.ndarray]) -> Columns:
+    """The parts' records end to end, each beside its part's outer coordinates."""
+    first = parts[0][1]
+    joined = Columns()
+    counts = [len(next(iter(columns.values()))) for _, columns in parts]
+    for name, coordinates in outer.items():
+        joined[name] = np.repeat(coordinates, counts, axis=0)
+    for name in first:
+        if name not in outer and all(name in columns for _, columns in parts):
+            joined.add(name, _join(name, parts), first.units.get(name))
+    return joined
+
+
+def as_one_row(columns: Columns) -> Columns:
+    """Flat columns as a single record, so that an empty part is still a row."""
+    if not any(isinstance(data, Ragged) for data in columns.values()):
+        columns.update({name: Ragged(data, [0, len(data)]) for name, data in columns.items()})
+    return columns
+
+
+def refuse_overlap(parts: Sequence[tuple[str, Columns]], axes: Sequence[str], remedy: str) -> None:
+    """Parts that hold the same row would be shuffled into one: refuse them."""
+    owners: dict[tuple, str] = {}
+    for place, columns in parts:
+        outer = [columns[name] for name in axes[:-1] if not isinstance(columns[name], Ragged)]
+        rows = set(zip(*(data.tolist() for data in outer), strict=True)) if outer else {()}
+        for row in rows & owners.keys():
+            at = ", ".join(f"{name} = {value}" for name, value in zip(axes, row, strict=False))
+            raise TableError(
+                f"{owners[row]} and {place} both hold {at or 'these columns'}: {remedy}"
+            )
+        owners.update(dict.fromkeys(rows, place))
+
+
+def warn_of_partial(parts: Sequence[tuple[str, Columns]], joined: Columns) -> None:
+    for place, columns in parts:
+        for name in columns.keys() - joined.keys():
+            return warn(f"{name!r} is left out: {place} has it, but not every other does")
+    return None
+
+
+def _join(name: str, parts: Sequence[tuple[str, Columns]]) -> Any:
+    (origin, first), pieces, lengths = parts[0], [], []
+    unit, ragged = first.units.get(name), isinstance(first[name], Ragged)
+    for place, columns in parts:
+        data, own = columns[name], columns.units.get(name)
+        with blaming(place):
+            if isinstance(data, Ragged) != ragged:
+                raise TableError(f"{name!r} is not laid out as it is in {origin}")
+            if (own is None) != (unit is None):
+                raise TableError(
+                    f"{name!r} is in {own or 'no unit'}, but {origin} has it in {unit or 'none'}"
+                )
+            if ragged:
+                lengths.append(data.lengths)
+                data = data.values
+            pieces.append(convert(data, own or "", unit or "", repr(name)))
+    if len({piece.dtype.kind == "U" for piece in pieces if len(piece)}) > 1:
+        raise TableError(f"{name!r} holds text in some parts and numbers in others")
+    values = as_ragged(pieces, repr(name)).values
+    return Ragged(values, offsets_of(np.concatenate(lengths))) if ragged else values
