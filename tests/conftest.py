@@ -40,6 +40,26 @@ def dtype(request):
         yield request.param
 
 
+@pytest.fixture(params=["eager", "jit"])
+def run(request):
+    """Calls a function of arrays and tables, directly or under `jit`."""
+    return lambda f, *args: (jax.jit(f) if request.param == "jit" else f)(*args)
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one each time that XLA compiles."""
+    seen = []
+
+    def note(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -1,18 +1,30 @@
 """Ragged, holed and scattered model tables as differentiable JAX functions."""
 
 from tabulax import astro
+from tabulax._build import from_columns, from_grid, from_rows
 from tabulax._errors import TableError, TableWarning
 from tabulax._io.read import read, read_columns
 from tabulax._ragged import Padded, Ragged
+from tabulax._table.batch import pad, stack, unstack
 from tabulax._table.deposit import deposit
+from tabulax._table.interp import interp
+from tabulax._table.table import Table
 
 __all__ = [
     "Padded",
     "Ragged",
+    "Table",
     "TableError",
     "TableWarning",
     "astro",
     "deposit",
+    "from_columns",
+    "from_grid",
+    "from_rows",
+    "interp",
+    "pad",
     "read",
     "read_columns",
+    "stack",
+    "unstack",
 ]

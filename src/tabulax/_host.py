@@ -146,3 +146,19 @@ def to_device(tree: Any) -> Any:
 
 def power_of_two(size: int) -> int:
     return 1 << max(int(size) - 1, 0).bit_length()
+
+
+def precision_of(array: Any) -> float:
+    """The relative rounding step of an array's numbers, or JAX's where that is coarser."""
+    return float(np.finfo(np.float32 if array.dtype == np.float32 else float_dtype()).eps)
+
+
+def check_positive(numbers: Any, what: str) -> None:
+    if is_traced(numbers):
+        return
+    numbers = np.asarray(numbers)
+    if (numbers <= 0).any():
+        raise TableError(
+            f"{what} is on a log scale, but reaches {np.nanmin(numbers):g}: keep it linear, "
+            "or leave out what is not positive"
+        )

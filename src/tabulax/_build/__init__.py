@@ -1,1 +1,7 @@
 """Columns to tables, on the host: sorting, checks and precision."""
+
+from tabulax._build.columns import from_columns
+from tabulax._build.grid import from_grid
+from tabulax._build.rows import from_rows
+
+__all__ = ["from_columns", "from_grid", "from_rows"]

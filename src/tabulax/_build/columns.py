@@ -1,0 +1,250 @@
+"""`from_columns`, on which the other builders of ragged tables stand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tabulax._build import levels as build
+from tabulax._build.plan import Options, Plan, plain
+from tabulax._errors import TableError, listing
+from tabulax._host import is_real, is_traced
+from tabulax._ragged import Rows, as_ragged
+from tabulax._ragged.containers import is_awkward
+from tabulax._ragged.offsets import offsets_of, row_of_each, spans
+from tabulax._table import options
+from tabulax._table.contents import Contents, Level
+from tabulax._table.options import Method, Outside, Scale
+from tabulax._table.table import Table
+
+
+def from_columns(
+    columns: Any,
+    axes: str | Sequence[str],
+    values: str | Sequence[str] | None = None,
+    *,
+    missing: str | Mapping[str, str] = "skip",
+    method: Method = "linear",
+    outside: Outside = "nan",
+    scale: Scale = "linear",
+    layout: str = "offsets",
+    units: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Table:
+    """Build a table from records in any order.
+
+    Args:
+        columns: A mapping, an astropy Table, a DataFrame or a structured array. A column has an
+            entry for each record: a number, text, a vector, or a row of its own length (as a
+            `Ragged`, a `Padded`, a list of arrays or an Awkward array).
+        axes: The columns that are axes, from outer to inner.
+        values: One column, for a table that gives an array; or a list, for a dict. The default
+            is every other numeric column.
+        missing: `"skip"` lets each parent keep the knots it has. With `"hole"` knots are shared,
+            and an absent node is a hole.
+        method: `"linear"`, `"nearest"`, `"pchip"`, `"cubic"`, `"exact"` or `"lines"`. Like
+            `missing`, `outside` and `scale`, it is one value for all axes or a mapping by name.
+        outside: `"nan"`, `"clamp"`, `"extrapolate"` or a number.
+        scale: `"linear"` or `"log"`. A mapping may also name value columns.
+        layout: `"offsets"`, or `"padded"` to hold ragged rows in a rectangle.
+        units: Units by name. A column that has a unit of its own is converted.
+        attrs: Metadata that stays with the table.
+
+    >>> t = from_columns({"x": [2, 0], "y": [10, 0]}, axes=["x"], values="y")
+    >>> float(t(x=0.5))
+    2.5
+    """
+    if attrs is None and hasattr(columns, "colnames"):
+        attrs = columns.meta
+    given = Options(method, outside, scale, layout, units, attrs)
+    plan, records = read_records(as_mapping(columns), axes, values, given)
+    levels, flat = sort_records(records, plan, missing)
+    return finish(plan, levels, flat, named=values is not None)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Columns with an entry for each record, and columns with a row of `lengths` for each."""
+
+    single: dict[str, Any]
+    rows: dict[str, Any]  # joined end to end
+    lengths: np.ndarray | None
+
+
+def as_mapping(columns: Any) -> dict[str, Any]:
+    if isinstance(columns, Mapping):
+        return dict(columns)
+    holders = (columns, getattr(columns, "dtype", None))
+    for attribute in ("colnames", "names", "fields", "columns"):
+        for names in (getattr(holder, attribute, None) for holder in holders):
+            if names is not None:
+                return {name: columns[name] for name in names}
+    raise TableError(
+        f"columns must be a mapping, an astropy Table or a DataFrame, not {type(columns).__name__}"
+    )
+
+
+def read_records(
+    columns: dict[str, Any], axes: Any, values: Any, given: Options
+) -> tuple[Plan, Records]:
+    """Check the names and lengths of columns, and strip them of their units."""
+    axes = [axes] if isinstance(axes, str) else list(axes)
+    named = None if values is None else [values] if isinstance(values, str) else list(values)
+    absent = [name for name in [*axes, *(named or [])] if name not in columns]
+    if absent:
+        raise TableError(f"no column {listing(absent)}: the columns are {listing(columns)}")
+    units = options.unit_names(given.units, list(columns))
+    read = {
+        name: _column(columns[name], name, units)
+        for name in (columns if named is None else [*axes, *named])
+    }
+    if named is None:
+        named = [name for name, (data, _) in read.items() if name not in axes and is_real(data)]
+    text = [name for name in axes if build.is_text(read[name][0])]
+    plan = Plan.of(given, axes, text, named, isinstance(values, str), units)
+    return plan, _aligned({name: read[name] for name in [*axes, *named]}, axes)
+
+
+def _column(data: Any, name: str, units: dict[str, str]) -> tuple[Any, np.ndarray | None]:
+    """A column's entries, and its row lengths if it is ragged."""
+    if not (isinstance(data, Rows) or _holds_uneven_rows(data)):
+        return plain(data, name, units), None
+    if getattr(data, "unit", None) is not None:
+        units.setdefault(name, str(data.unit))
+    if is_traced(getattr(data, "lengths", None)):
+        raise TableError(f"the row lengths of {name!r} are traced: build the table outside jit")
+    rows = as_ragged(data, f"column {name!r}")
+    return plain(rows.values, name, units), np.asarray(rows.lengths)
+
+
+def _holds_uneven_rows(data: Any) -> bool:
+    if is_awkward(data):
+        return data.ndim > 1 and "var" in str(data.type).split(" * ")[1]
+    objects = getattr(getattr(data, "dtype", None), "kind", "") == "O" and np.ndim(data) == 1
+    if not (objects or isinstance(data, list | tuple)) or not len(data) or not np.ndim(next(iter(data))):
+        return False
+    return objects or len({np.shape(row)[:1] for row in data}) > 1
+
+
+def _aligned(read: dict[str, tuple[Any, Any]], axes: list[str]) -> Records:
+    for name, (data, _) in read.items():
+        if data.ndim == 0:
+            raise TableError(f"column {name!r} is a single value, not one for each record")
+    counts = {name: len(data if n is None else n) for name, (data, n) in read.items()}
+    if len(set(counts.values())) > 1:
+        raise TableError(f"the columns have unequal lengths: {counts}")
+    if not counts[axes[0]]:
+        raise TableError("the columns are empty")
+
+    inner = [name for name in axes if read[name][1] is not None or read[name][0].ndim > 1]
+    lengths = None
+    single, rows = {}, {}
+    for name, (data, own) in read.items():
+        if own is None and data.ndim > 1 and inner:
+            own = np.full(len(data), data.shape[1])
+            data = data.reshape(len(data) * data.shape[1], *data.shape[2:])
+        if own is None:
+            single[name] = data
+            continue
+        if not inner:
+            raise TableError(f"column {name!r} is ragged, so it needs a ragged axis to lie along")
+        if name in axes and data.ndim > 1:
+            raise TableError(f"axis {name!r} must hold single numbers, not vectors")
+        lengths = own if lengths is None else lengths
+        for row in np.flatnonzero(own != lengths)[:1]:
+            raise TableError(
+                f"the columns have unequal lengths in row {row}: {lengths[row]} of {inner[0]!r} "
+                f"but {own[row]} of {name!r}"
+            )
+        rows[name] = data
+    return Records(single, rows, lengths)
+
+
+def sort_records(records: Records, plan: Plan, missing: Any) -> tuple[list[Level], list[Any]]:
+    """The levels of a table, and each column's values in the order of its nodes."""
+    axes = list(plan.rules)
+    holes = options.by_name("missing", missing, axes, axes)
+    outer = next((k for k, name in enumerate(axes) if name in records.rows), len(axes))
+    unsorted = [build.coordinates(n, plan.rules[n], records.single[n]) for n in axes[:outer]]
+    columns = records.rows | records.single
+    count = len(next(iter(records.single.values()), records.lengths))  # type: ignore[arg-type]
+
+    levels: list[Level] = []
+    node, nodes = np.zeros(count, np.int64), 1
+    for depth, name in enumerate(axes):
+        if depth == outer:
+            assert records.lengths is not None
+            lengths = records.lengths
+            lines = plan.rules[axes[-1]].method == "lines"
+            own_rows = outer == len(axes) - 1 and not lines
+            kept = _distinct_rows(records, unsorted, node, nodes) if own_rows else np.arange(count)
+            row = np.repeat(kept, lengths[kept])
+            element = slice(None) if len(kept) == count else spans(offsets_of(lengths)[kept], lengths[kept])
+            unsorted = [replace(level, knots=level.knots[row]) for level in unsorted]
+            for later in axes[outer:]:
+                ragged = later in records.rows
+                level = build.coordinates(later, plan.rules[later], columns[later], lengths if ragged else None)
+                unsorted.append(replace(level, knots=level.knots[element if ragged else row]))
+            columns = {n: columns[n][element if n in records.rows else row] for n in plan.form.names}
+            node = node[row]
+        hole = holes.get(name) == "hole"
+        grouping = _grouped(unsorted[depth], node, nodes, hole, name == axes[-1], len(axes) == 1)
+        node, nodes = grouping.node, len(grouping.level.knots)
+        levels.append((build.with_holes(grouping.level) if hole else grouping.level).simplified())
+    build.warn_of_triples(levels[-1])
+    return levels, _one_value_each({n: columns[n] for n in plan.form.names}, unsorted, node, nodes)
+
+
+def _grouped(
+    unsorted: Level, parent: np.ndarray, parents: int, hole: bool, last: bool, only: bool
+) -> build.Grouping:
+    if hole and unsorted.rule.method == "lines":
+        raise TableError(f'a list of lines has no holes: use missing="skip" for {unsorted.name!r}')
+    if last and unsorted.rule.method != "exact":
+        grouping = build.group(unsorted, parent, parents, keep_repeats=True)
+        if not hole or build.jumps_in_step(grouping.level, only):
+            return grouping
+    return build.group(unsorted, parent, parents, keep_repeats=False)
+
+
+def _first_records(node: np.ndarray, nodes: int) -> np.ndarray:
+    first = np.empty(nodes, np.int64)
+    first[node[::-1]] = np.arange(len(node))[::-1]
+    return first
+
+
+def _distinct_rows(records: Records, outer: list[Level], node: np.ndarray, nodes: int) -> np.ndarray:
+    """The rows to keep. Two at one node must agree, or their knots would be shuffled together."""
+    assert records.lengths is not None
+    lengths, starts = records.lengths, offsets_of(records.lengths)
+    first = _first_records(node, nodes)[node]
+    again = np.flatnonzero(first != np.arange(len(node)))
+    for name, data in (records.rows | records.single).items() if len(again) else ():
+        differs = lengths[again] != lengths[first[again]]
+        if name in records.single:
+            differs |= build.differing(data[again], data[first[again]])
+        elif not differs.any():
+            pair = (data[spans(starts[rows], lengths[again])] for rows in (again, first[again]))
+            differs[row_of_each(lengths[again])[build.differing(*pair)]] = True
+        for row in again[differs][:1]:
+            raise build.conflict(build.describe(outer, row) or "the root (no outer axis)", name)
+    return np.flatnonzero(first == np.arange(len(node)))
+
+
+def _one_value_each(
+    columns: dict[str, Any], unsorted: list[Level], node: np.ndarray, nodes: int
+) -> list[Any]:
+    first = _first_records(node, nodes)
+    if nodes == len(node) and (first == np.arange(nodes)).all():
+        return list(columns.values())
+    again = np.flatnonzero(first[node] != np.arange(len(node)))
+    for name, data in columns.items() if len(again) else ():
+        for record in again[build.differing(data[again], data[first[node[again]]])][:1]:
+            raise build.conflict(build.describe(unsorted, record), name)
+    return [data[first] for data in columns.values()]
+
+
+def finish(plan: Plan, levels: Sequence[Level], flat: Sequence[Any], named: bool) -> Table:
+    contents = Contents((), (), plan.form).holding(levels, flat)
+    return plan.table(levels, contents.values, named)

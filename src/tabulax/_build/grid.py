@@ -1,0 +1,106 @@
+"""`from_grid`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tabulax._build import levels as build
+from tabulax._build.plan import Options, Plan, plain, value_columns
+from tabulax._errors import TableError
+from tabulax._host import is_real, is_traced
+from tabulax._table.contents import Level
+from tabulax._table.options import Method, Outside, Scale, choice, unit_names
+from tabulax._table.table import Table
+
+
+def from_grid(
+    knots: Mapping[str, Any],
+    values: Any,
+    *,
+    missing: str = "hole",
+    method: Method = "linear",
+    outside: Outside = "nan",
+    scale: Scale = "linear",
+    layout: str = "offsets",
+    units: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Table:
+    """Build a table from dense arrays. The options are those of `from_columns`.
+
+    Args:
+        knots: Each axis's knots or labels, from outer to inner, in any order along the axis.
+        values: An array or a dict of arrays, each with the grid's shape and any trailing shape.
+            They may be traced. An array by itself is the column `"values"`.
+        missing: A node whose values are all NaN is a `"hole"`; with `"skip"` its row goes
+            without that knot.
+
+    >>> t = from_grid({"x": [0, 1], "y": [0, 1]}, [[1, 2], [3, 4]])
+    >>> float(t(x=0.5, y=0.5))
+    2.5
+    """
+    if not isinstance(knots, Mapping):
+        raise TableError("knots must be a mapping from each axis's name to its knots")
+    columns, bare = value_columns(values)
+    named = unit_names(units, [*knots, *columns])
+    knots = {name: plain(data, name, named) for name, data in knots.items()}
+    columns = {name: plain(data, name, named) for name, data in columns.items()}
+    text = [name for name, data in knots.items() if build.is_text(data)]
+    given = Options(method, outside, scale, layout, units, attrs)
+    plan = Plan.of(given, list(knots), text, list(columns), bare, named)
+    _check_shapes(knots, columns)
+
+    levels = []
+    for depth, (name, data) in enumerate(knots.items()):
+        unsorted = build.coordinates(name, plan.rules[name], data)
+        jumps = depth == len(knots) - 1 and unsorted.rule.method != "exact"
+        grouping = build.group(unsorted, np.zeros(len(data), np.int64), 1, keep_repeats=jumps)
+        levels.append(grouping.level.simplified())
+        columns = {n: _along(v, n, depth, unsorted, grouping.node) for n, v in columns.items()}
+    build.warn_of_triples(levels[-1])
+    return plan.table(*_without_holes(levels, list(columns.values()), choice("missing", missing)))
+
+
+def _check_shapes(knots: Mapping[str, Any], columns: Mapping[str, Any]) -> None:
+    for name, data in knots.items():
+        if data.ndim != 1 or not len(data):
+            raise TableError(f"axis {name!r} needs a list of knots, not shape {data.shape}")
+    shape = tuple(len(data) for data in knots.values())
+    for name, data in columns.items():
+        if not is_real(data):
+            raise TableError(f"column {name!r} must be real numbers, not {data.dtype}")
+        if data.shape[: len(shape)] != shape:
+            cause = "there are too many axes" if data.ndim < len(shape) else "their lengths differ"
+            raise TableError(
+                f"column {name!r} has shape {data.shape}, but the axes {list(knots)} make "
+                f"{shape}: {cause}"
+            )
+
+
+def _along(values: Any, name: str, depth: int, unsorted: Level, node: np.ndarray) -> Any:
+    """Values in the order of one axis's nodes, with agreeing duplicates dropped."""
+    if np.array_equal(node, np.arange(len(node))):
+        return values
+    _, first = np.unique(node, return_index=True)
+    values = values if is_traced(values) else np.asarray(values)
+    for record in np.flatnonzero(first[node] != np.arange(len(node))):
+        pair = (values.swapaxes(0, depth)[k][None] for k in (record, first[node[record]]))
+        if build.differing(*pair).any():
+            raise build.conflict(build.describe([unsorted], record), name)
+    return values[(slice(None),) * depth + (first,)]
+
+
+def _without_holes(levels: list[Level], values: list[Any], missing: str) -> tuple[Any, Any]:
+    if is_traced(values):
+        return levels, values
+    rank = len(levels)
+    hole = np.logical_and.reduce(
+        [np.isnan(np.asarray(v)).all(axis=tuple(range(rank, v.ndim))) for v in values]
+    )
+    if not hole.any():
+        return levels, values
+    present = ~hole.reshape(-1, hole.shape[-1])
+    last = replace(levels[-1], present=present)
+    last = last if missing == "hole" else last.as_ragged(len(present))
+    return [*levels[:-1], last], [np.asarray(v)[~hole] for v in values]

@@ -1,0 +1,164 @@
+"""Sorting records into the levels of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tabulax._errors import TableError, warn
+from tabulax._host import check_positive, is_traced, precision_of
+from tabulax._kernels.stencil import Rule
+from tabulax._ragged.offsets import offsets_of, row_of_each
+from tabulax._table.contents import Level
+
+_MOST_GRID_NODES = 2**28
+
+
+def coordinates(name: str, rule: Rule, data: Any, lengths: np.ndarray | None = None) -> Level:
+    """An unsorted level with a checked knot for each record. Text is numbered as it appears."""
+    if is_traced(data):
+        raise TableError(
+            f"the knots of {name!r} are traced, but a builder sorts them on the host: build the "
+            "table outside jit, or use tabulax.interp"
+        )
+    data = np.asarray(data)
+    if is_text(data):
+        names, first, codes = np.unique(data.astype(str), return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        return Level(name, rule, np.argsort(order)[codes], 0.0, labels=tuple(names[order].tolist()))
+    if data.dtype.kind not in "biuf":
+        raise TableError(f"axis {name!r} must hold real numbers or text, not {data.dtype}")
+    bad = np.flatnonzero(~np.isfinite(data))
+    if len(bad):
+        row = bad[0] if lengths is None else row_of_each(lengths)[bad[0]]
+        kind = "a NaN" if np.isnan(data[bad[0]]) else "an infinite"
+        raise TableError(
+            f"axis {name!r} has {kind} knot in row {row} ({len(bad)} in all): "
+            "mend or drop those records"
+        )
+    if rule.log:
+        check_positive(data, f"axis {name!r}")
+    knots = data.astype(np.int8) if data.dtype == bool else data
+    return Level(name, rule, knots, precision_of(data))
+
+
+def is_text(data: Any) -> bool:
+    if data.dtype.kind == "O":
+        return all(isinstance(item, str | bytes) for item in data.ravel())
+    return data.dtype.kind in "UST"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Records sorted under their parents."""
+
+    level: Level
+    node: np.ndarray  # of each record
+
+
+def group(unsorted: Level, parent: np.ndarray, parents: int, *, keep_repeats: bool) -> Grouping:
+    """A ragged level with a node for each distinct knot of a parent, or for each record."""
+    knots = unsorted.knots
+    order = sorting(knots, parent, parents)
+    knots, parent = knots[order], parent[order]
+    new = np.ones(len(knots), bool)
+    if not keep_repeats:
+        new[1:] = (knots[1:] != knots[:-1]) | (parent[1:] != parent[:-1])
+    node = np.empty(len(knots), np.int64)
+    node[order] = np.cumsum(new) - 1
+    lengths = np.bincount(parent[new], minlength=parents)
+    return Grouping(replace(unsorted, knots=knots[new], lengths=lengths), node)
+
+
+def sorting(knots: np.ndarray, parent: np.ndarray, parents: int) -> Any:
+    """The order by parent, then knot. A descending row is reversed, so its jumps keep their sides."""
+    grouped = bool((parent[1:] >= parent[:-1]).all())
+    order = np.arange(len(knots)) if grouped else np.argsort(parent, kind="stable")
+    knots, parent = (knots, parent) if grouped else (knots[order], parent[order])
+    same_row = parent[1:] == parent[:-1]
+    falls = same_row & (knots[1:] < knots[:-1])
+    if not falls.any():
+        return slice(None) if grouped else order
+    rises = same_row & (knots[1:] > knots[:-1])
+    fallen, risen = (np.bincount(parent[1:][step], minlength=parents) for step in (falls, rises))
+    offsets = offsets_of(np.bincount(parent, minlength=parents))
+    mirrored = offsets[parent] + offsets[parent + 1] - 1 - np.arange(len(knots))
+    within = np.where(((fallen > 0) & (risen == 0))[parent], mirrored, np.arange(len(knots)))
+    if ((fallen > 0) & (risen > 0)).any():
+        within = within[np.lexsort((knots[within], parent))]
+    return order[within]
+
+
+def with_holes(level: Level) -> Level:
+    """A ragged level on the union of its knots, with holes where a row lacks one."""
+    assert level.lengths is not None
+    union, index = np.unique(level.knots, return_inverse=True)
+    # A jump gives its knot a second place on the grid.
+    repeat = _run_positions(level.repeats())
+    places = np.zeros(len(union), np.int64)
+    np.maximum.at(places, index, repeat + 1)
+    shape = (len(level.lengths), int(places.sum()))
+    if shape[0] * shape[1] > _MOST_GRID_NODES:
+        raise TableError(
+            f"axis {level.name!r} has {shape[1]:,} different knots under {shape[0]:,} parents, "
+            'which is no grid: use missing="skip", or from_points'
+        )
+    if not shape[1]:
+        return level
+    present = np.zeros(shape, bool)
+    present[row_of_each(level.lengths), offsets_of(places)[index] + repeat] = True
+    return replace(level, knots=np.repeat(union, places), lengths=None, present=present)
+
+
+def jumps_in_step(level: Level, only_axis: bool) -> bool:
+    """Whether every row that has a repeated knot repeats it: a jump in a grid, not a duplicate."""
+    repeats = level.repeats()
+    if not repeats.any():
+        return True
+    union, index = np.unique(level.knots, return_inverse=True)
+    run = _run_positions(repeats)
+    once, twice = (np.bincount(index[run == k], minlength=len(union)) for k in (0, 1))
+    return bool(((twice == 0) | ((twice == once) & (only_axis | (once > 1)))).all())
+
+
+def _run_positions(repeats: np.ndarray) -> np.ndarray:
+    position = np.arange(len(repeats))
+    return position - np.maximum.accumulate(np.where(repeats, 0, position))
+
+
+def warn_of_triples(level: Level) -> None:
+    repeats = level.repeats()
+    triples = np.flatnonzero(repeats[1:] & repeats[:-1])
+    if len(triples) and level.rule.method != "lines":
+        warn(
+            f"axis {level.name!r} has the knot {level.knots[triples[0]]:g} three or more times in "
+            "a row: the first value is used to its left and the last to its right. If these "
+            "records differ in another column, name that as an axis too"
+        )
+
+
+def describe(axes: Sequence[Level], record: int) -> str:
+    """A record's coordinates on unsorted levels, for a message."""
+
+    def shown(level: Level) -> str:
+        knot = level.knots[record]
+        return repr(level.labels[knot]) if level.labels else f"{knot:g}"
+
+    return ", ".join(f"{level.name}={shown(level)}" for level in axes)
+
+
+def differing(first: Any, second: Any) -> np.ndarray:
+    """Which records differ between two arrays. NaN agrees with NaN."""
+    if is_traced(first, second):
+        raise TableError("repeated nodes cannot be compared while their values are traced")
+    first, second = np.asarray(first), np.asarray(second)
+    differs = (first != second) & ~((first != first) & (second != second))
+    return differs.any(axis=tuple(range(1, differs.ndim)))
+
+
+def conflict(where: str, column: str) -> TableError:
+    return TableError(
+        f"conflicting duplicates: the node at {where} comes more than once, with different values "
+        f"of {column!r}. Drop one, or add the axis that tells them apart"
+    )

@@ -1,0 +1,109 @@
+"""What all builders share: names, options and units going in, and a table coming out."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from tabulax._errors import TableError, warn
+from tabulax._host import X64, as_array, as_float, float_dtype, in_unit, is_real, is_traced, overflows, unit_of
+from tabulax._kernels.stencil import Rule
+from tabulax._table import options
+from tabulax._table.chain import Column, Form
+from tabulax._table.contents import Contents, Level
+from tabulax._table.edit import check_distinct
+from tabulax._table.pack import LOG_REMEDY, pack
+from tabulax._table.table import Table
+
+MOST_AXES = 12  # a lookup reads at least 2**axes nodes
+
+
+@dataclass(frozen=True)
+class Options:
+    """A builder's keywords, as they were given."""
+
+    method: options.Method
+    outside: options.Outside
+    scale: options.Scale
+    layout: str
+    units: Mapping[str, Any] | None
+    attrs: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: dict[str, Rule]
+    form: Form
+    attrs: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        given: Options,
+        axes: Sequence[str],
+        text: Collection[str],
+        values: Sequence[str],
+        bare: bool,
+        units: Mapping[str, str],
+    ) -> "Plan":
+        if not axes:
+            raise TableError("a table needs at least one axis")
+        if not values:
+            raise TableError(
+                f"no numeric column is left to be the values of {len(axes)} axes: "
+                "there are too many axes, or no values"
+            )
+        check_distinct([*axes, *values])
+        rules = {name: Rule("exact" if name in text else "linear") for name in axes}
+        rules, columns = options.resolve(
+            rules, text, [Column(name) for name in values], given.method, given.outside, given.scale
+        )
+        if sum(not rule.selects for rule in rules.values()) > MOST_AXES:
+            raise TableError(f"too many axes: at most {MOST_AXES} can be interpolated")
+        if not isinstance(given.attrs, Mapping | None):
+            raise TableError(f"attrs must be a mapping, not {type(given.attrs).__name__}")
+        form = Form(columns, bare, layout=options.choice("layout", given.layout))
+        kept = {name: units[name] for name in (*axes, *values) if units.get(name)}
+        return cls(rules, form.with_units(kept), dict(given.attrs or {}))
+
+    def table(self, levels: Sequence[Level], values: Sequence[Any], named: bool = True) -> Table:
+        """Finish a table from values that are laid out as `Contents` holds them."""
+        stored = {}
+        for column, numbers in zip(self.form.columns, values, strict=True):
+            if isinstance(numbers, jax.Array) or not is_real(numbers):
+                numbers = as_float(numbers, f"column {column.name!r}")
+            stored[column] = options.logarithm(numbers, column.name) if column.log else numbers
+        if not named:
+            stored = _fitting(stored)
+        gaps = any(is_traced(v) or not np.isfinite(np.asarray(v)).all() for v in stored.values())
+        dropped = {column.name for column in self.form.columns if column not in stored}
+        units = tuple(pair for pair in self.form.units if pair[0] not in dropped)
+        form = replace(self.form, columns=tuple(stored), gaps=gaps, units=units)
+        return Table(pack(Contents(tuple(levels), tuple(stored.values()), form, self.attrs)))
+
+
+def _fitting(stored: dict[Column, Any]) -> dict[Column, Any]:
+    """Without the columns that nobody named and that overflow, unless that is all of them."""
+    dtype = float_dtype()
+    large = [c for c, v in stored.items() if isinstance(v, np.ndarray) and overflows(v, dtype)]
+    if len(large) == len(stored):
+        return stored
+    for column in large:
+        warn(f"column {column.name!r} overflows {dtype} and is left out: {LOG_REMEDY}, or use {X64}")
+    return {column: values for column, values in stored.items() if column not in large}
+
+
+def plain(data: Any, name: str, units: dict[str, str]) -> Any:
+    """A column's numbers in the unit asked for; or in its own, which is then noted in `units`."""
+    what = f"column {name!r}"
+    own = unit_of(data)
+    if own is None:
+        return as_array(data, what)
+    return in_unit(data, units.setdefault(name, own), what)
+
+
+def value_columns(values: Any) -> tuple[dict[str, Any], bool]:
+    """Columns by name, and whether they came as one bare array."""
+    return (dict(values), False) if isinstance(values, Mapping) else ({"values": values}, True)

@@ -1,0 +1,117 @@
+"""Coming out: the neighbours' values become the query's. NaN marks a neighbour with no answer."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tabulax._kernels.smooth import divide, finite_or, with_slope
+
+
+# Jitted so that a grid's many identical blends are traced and differentiated once.
+@partial(jax.jit, static_argnames=("method", "sloped"))
+def blend(
+    values: Sequence[Array], t: Array, widths: Sequence[Array], method: str, sloped: bool
+) -> Array:
+    """Interpolate a stencil's values. Only a `sloped` result may be differentiated."""
+    spare = len(values) % 2
+    value = _interpolate(*lax.stop_gradient((values[spare:], t, widths[spare:])), method)
+    if not sloped:
+        return value
+    if spare:
+        values, t, widths = _lean_left(values, t, widths)
+    left, right = _middle(values)
+    start = finite_or(left, finite_or(right))
+    smooth = (1 - t) * start + t * finite_or(right, start) + _bend(values, t, widths, method)
+    return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))
+
+
+def _interpolate(values: Sequence[Array], t: Array, widths: Sequence[Array], method: str) -> Array:
+    left, right = _middle(values)
+    # A neighbour with zero weight has no say, and a constant stays that very constant.
+    between = jnp.where(t == 1, right, (1 - t) * left + t * right)
+    return jnp.where((t == 0) | (left == right), left, between) + _bend(values, t, widths, method)
+
+
+def _middle(values: Sequence[Array]) -> Sequence[Array]:
+    half = len(values) // 2
+    return values[half - 1 : half + 1]
+
+
+def _lean_left(
+    values: Sequence[Array], t: Array, widths: Sequence[Array]
+) -> tuple[list[Array], Array, list[Array]]:
+    """Drop the spare neighbour; but on a knot with no answer to its right, move one to the left."""
+    here = len(values) // 2
+    leans = (t == 0) & (widths[here - 1] > 0)
+    leans &= jnp.isfinite(values[here - 1]) & ~jnp.isfinite(values[here + 1])
+    unit = jnp.where(leans, widths[here - 1], 1)
+
+    def window(items: Sequence[Array]) -> list[Array]:
+        return [jnp.where(leans, a, b) for a, b in zip(items[:-1], items[1:], strict=True)]
+
+    t = jnp.where(leans, 1 + divide(t, unit), t)
+    return window(values), t, [divide(width, unit) for width in window(widths)]
+
+
+def _bend(values: Sequence[Array], t: Array, widths: Sequence[Array], method: str) -> Array | int:
+    """How far a cubic departs from its chord."""
+    if method == "linear":
+        return 0
+    start, end = bulges(values, widths[0], widths[2], method)
+    return t * (1 - t) * ((1 - t) * start + t * end)
+
+
+def bulges(
+    values: Sequence[Array], before: Array, after: Array, method: str
+) -> tuple[Array, Array]:
+    """The `a` and `b` in `chord + t (1 - t) ((1 - t) a + t b)`, for the middle of four values.
+
+    `before` and `after` are the outer segments' widths over the middle one's. A jump, a row's
+    end and a hole all end a run of knots, and the slope there is one-sided.
+    """
+    known = [jnp.isfinite(value) for value in values]
+    y = [jnp.where(ok, value, 0) for ok, value in zip(known, values, strict=True)]
+    has_left, has_right = known[0] & (before > 0), known[3] & (after > 0)
+    before, after = jnp.where(before > 0, before, 1), jnp.where(after > 0, after, 1)
+    chord = y[2] - y[1]
+    left, right = (y[1] - y[0]) * (1 / before), (y[3] - y[2]) * (1 / after)
+
+    inner, edge = _SLOPES[method]
+    start = jnp.where(has_right, edge(chord, right, after), chord)
+    end = jnp.where(has_left, edge(chord, left, before), chord)
+    start = jnp.where(has_left, inner(chord, left, before), start)
+    end = jnp.where(has_right, inner(chord, right, after), end)
+    whole = known[1] & known[2]
+    return jnp.where(whole, start - chord, 0), jnp.where(whole, chord - end, 0)
+
+
+# Each takes this segment's secant (its width is 1), and the other segment's secant and width.
+
+
+def _parabola_inner(own: Array, other: Array, width: Array) -> Array:
+    return own + (other - own) * (1 / (1 + width))
+
+
+def _parabola_edge(own: Array, other: Array, width: Array) -> Array:
+    return own - (other - own) * (1 / (1 + width))
+
+
+def _monotone_inner(own: Array, other: Array, width: Array) -> Array:
+    """Fritsch and Butland's weighted harmonic mean, in a form that tiny values cannot underflow."""
+    share = (2 + width) / (3 + 3 * width)
+    mean = share * own + (1 - share) * other
+    agree = ((own > 0) & (other > 0) & (mean > 0)) | ((own < 0) & (other < 0) & (mean < 0))
+    return jnp.where(agree, other * divide(own, jnp.where(agree, mean, 1)), 0)
+
+
+def _monotone_edge(own: Array, other: Array, width: Array) -> Array:
+    slope = _parabola_edge(own, other, width)
+    # Only secants of opposite sign can make it this steep.
+    limited = jnp.where(jnp.abs(slope) > 3 * jnp.abs(own), 3 * own, slope)
+    return jnp.where(((slope > 0) & (own > 0)) | ((slope < 0) & (own < 0)), limited, 0)
+
+
+_SLOPES = {"cubic": (_parabola_inner, _parabola_edge), "pchip": (_monotone_inner, _monotone_edge)}

@@ -1,0 +1,96 @@
+"""A guide table: the knot to start a search from, for each of a row's buckets.
+
+Buckets are even in `log(1 + (x - first) * scale)`. Each row's `scale` sends its median knot to the
+middle bucket, which suits even knots, log-spaced knots and those between. The logarithm is the
+float32 bit pattern: it is monotonic and costs nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tabulax._kernels.search import take
+from tabulax._ragged.offsets import row_of_each, spans
+
+_ONE = int(np.float32(1).view(np.int32))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Guide:
+    """Row `r` owns `len(positions) // len(knots)` buckets for each of its knots."""
+
+    positions: Any
+    first: Any
+    scale: Any
+    rate: Any
+
+    def start(self, row: Any, offset: Array, buckets: Array, x: Array) -> Array:
+        """A position in the row that is not past `x`."""
+        first, scale, rate = (take(leaf, row) for leaf in (self.first, self.scale, self.rate))
+        stretched = jnp.where(x.astype(first.dtype) > first, x.astype(first.dtype) - first, 0)
+        bits = lax.bitcast_convert_type((1 + stretched * scale).astype(jnp.float32), jnp.int32)
+        bucket = ((bits - _ONE).astype(jnp.float32) * rate).astype(jnp.int32)
+        bucket = jnp.maximum(jnp.minimum(bucket, buckets - 1), 0)
+        return take(self.positions, offset + bucket).astype(jnp.int32)
+
+
+def build_guide(
+    knots: np.ndarray, starts: np.ndarray, lengths: np.ndarray, per_knot: int, width: int
+) -> tuple[Guide, int]:
+    """The guide to rows of at most `width` knots, and how far past its start an answer can be."""
+    row = row_of_each(lengths)
+    used = knots[spans(starts, lengths)].astype(np.float64)
+    buckets = per_knot * lengths
+    first, scale, rate = _mappings(knots, starts, lengths, buckets)
+
+    # The device may round differently, so each knot gets the range of buckets it could fall in.
+    place = _bits(used, first[row], scale[row]) * rate[row]
+    slack = 8 * rate[row] + 1e-6 * place
+    base = per_knot * starts
+    early, late = (
+        base[row] + np.clip(np.floor(bound), 0, buckets[row] - 1).astype(np.int64)
+        for bound in (place - slack, place + slack)
+    )
+    size = per_knot * len(knots)
+    owned = spans(base, buckets)
+    earlier_rows = np.repeat(np.cumsum(lengths) - lengths, buckets)
+    landed = np.bincount(late, minlength=size)
+    surely_passed = np.maximum((np.cumsum(landed) - landed)[owned] - earlier_rows - 1, 0)
+    maybe_passed = np.cumsum(np.bincount(early, minlength=size))[owned] - earlier_rows - 1
+
+    # Narrow entries keep more of the guide in the cache.
+    positions = np.zeros(size, np.uint16 if width <= 2**16 else np.int32)
+    positions[owned] = surely_passed
+    span = int(np.max(maybe_passed - surely_passed, initial=0))
+    return Guide(positions, first, scale, rate), span
+
+
+def _mappings(
+    knots: np.ndarray, starts: np.ndarray, lengths: np.ndarray, buckets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    last = np.maximum(lengths - 1, 0)
+    first, median, end = (
+        knots[np.minimum(starts + position, len(knots) - 1)].astype(np.float64)
+        for position in (0, last // 2, last)
+    )
+    limits = np.finfo(knots.dtype)
+    with np.errstate(all="ignore"):
+        extent = end - first
+        middle = (median - first) / extent
+        scale = np.clip((1 - 2 * middle) / middle**2, 1, 1e30) / extent
+        # Near the ends of the float range, one bucket takes the whole row.
+        usable = (scale > 4 * limits.tiny) & (scale < 1e-10 / limits.tiny) & (extent < limits.max)
+        scale = np.where(usable, scale, 0).astype(knots.dtype)
+        rate = np.where(usable, buckets / _bits(end, first, scale), 0)
+    return first.astype(knots.dtype), scale, rate.astype(np.float32)
+
+
+def _bits(x: np.ndarray, first: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        stretched = np.where(scale > 0, 1 + (x - first) * scale, 1).astype(np.float32)
+    return (stretched.view(np.int32) - _ONE).astype(np.float64)

@@ -1,0 +1,86 @@
+"""Finding a query's place in a sorted row of a flat buffer.
+
+The kernels are written for one query, and batched with `vmap`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+WINDOW = 8
+
+
+def take(buffer: Array, index: Any) -> Array:
+    """`buffer[index]` for indices known to be in range: no wrapping and no clipping."""
+    index = jnp.asarray(index, jnp.int32)
+    trailing = tuple(range(index.ndim, index.ndim + buffer.ndim - 1))
+    dimensions = lax.GatherDimensionNumbers(trailing, (0,), (0,))
+    sizes = (1, *buffer.shape[1:])
+    return lax.gather(buffer, index[..., None], dimensions, sizes, mode="promise_in_bounds")
+
+
+def search(knots: Array, low: Any, last: Any, x: Array, span: Any, window: int = WINDOW) -> Array:
+    """The last index in `low..last` whose knot is at most `x`, or `low` if there is none.
+
+    The answer must lie within `span` of `low`. Bisection narrows that to a `window` of
+    neighbours, which are compared at once. A search has no derivative, so `span` may be traced.
+    """
+    knots, x = lax.stop_gradient((knots, x))
+    window = min(window, len(knots))
+    steps = 32 - lax.clz(jnp.maximum(jnp.asarray(span, jnp.int32) - 1, 0) // window)
+
+    def halve(step: Array, low: Array) -> Array:
+        middle = jnp.minimum(low + (window << (steps - 1 - step)), last)
+        return jnp.where(take(knots, middle).astype(x.dtype) <= x, middle, low)
+
+    # Starting from `x` gives the carry every mesh axis that the result varies over.
+    low = jnp.zeros_like(x, jnp.int32) + low
+    low = lax.fori_loop(jnp.int32(0), steps, halve, low)
+
+    first = jnp.minimum(low + 1, len(knots) - window)
+    dimensions = lax.GatherDimensionNumbers((0,), (), (0,))
+    near = lax.gather(knots, first[None], dimensions, (window,), mode="promise_in_bounds")
+    index = first + jnp.arange(window, dtype=jnp.int32)
+    reached = (near.astype(x.dtype) <= x) & (index <= last)
+    return jnp.maximum(low, jnp.max(jnp.where(reached, index, 0)))
+
+
+def rank(knots: Array, x: Array) -> Array:
+    """For each `x`, how many of the sorted `knots` are at most it."""
+    last = len(knots) - 1
+    found = jax.vmap(lambda x: search(knots, 0, last, x, last))(x)
+    return jnp.where(x >= knots[0], found + 1, 0)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of a flat buffer: how every kernel sees either layout."""
+
+    knots: Array
+    start: Array
+    length: Array
+    span: Any  # how far an answer can lie from where the search starts
+    guide: Any = None  # gives that start for a query; without one it is the row's first knot
+    window: int = WINDOW
+
+    @property
+    def last(self) -> Array:
+        return jnp.maximum(self.length - 1, 0)
+
+    def clip(self, position: Any) -> Array:
+        return jnp.clip(position, 0, self.last)
+
+    def knot(self, position: Any, dtype: Any) -> Array:
+        """The knot at a position in the row, or the nearest end's. An empty row reads as ones."""
+        knot = take(self.knots, self.start + self.clip(position)).astype(dtype)
+        return jnp.where(self.length > 0, knot, 1)
+
+    def find(self, x: Array) -> Array:
+        """The position of the last knot at most `x`, or 0 if there is none."""
+        x = lax.stop_gradient(x)
+        low = self.start if self.guide is None else self.start + self.guide(x)
+        end = self.start + self.last
+        return search(self.knots, low, end, x, self.span, self.window) - self.start

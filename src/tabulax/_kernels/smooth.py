@@ -1,0 +1,67 @@
+"""Arithmetic whose derivatives stay finite where the plain form's do not."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+@jax.custom_jvp
+def with_slope(value: Array, smooth: Array) -> Array:
+    """`value`, with the derivatives of `smooth`."""
+    return value
+
+
+@with_slope.defjvp
+def _with_slope_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return with_slope(*primals), tangents[1]
+
+
+@jax.custom_jvp
+def divide(a: Array, b: Array) -> Array:
+    """`a / b`. JAX's own rule squares `b`, which overflows float32 beyond 1e19 and below 1e-19."""
+    return a / b
+
+
+@divide.defjvp
+def _divide_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    quotient = divide(*primals)
+    return quotient, (tangents[0] - quotient * tangents[1]) / primals[1]
+
+
+@jax.custom_jvp
+def log_ratio(a: Array, b: Array) -> Array:
+    """`log(a / b)` to its own precision, whether the two are close or their ratio overflows."""
+    root_a, root_b = jnp.sqrt(a), jnp.sqrt(b)
+    excess = jnp.abs(a - b) / (root_a + root_b)
+    size = 2 * jnp.log1p(excess * lax.rsqrt(jnp.minimum(a, b)))
+    return jnp.where(a < b, -size, size)
+
+
+@log_ratio.defjvp
+def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return log_ratio(*primals), tangents[0] / primals[0] - tangents[1] / primals[1]
+
+
+def distance(start: Array, end: Array, log: bool) -> Array:
+    """From one coordinate to another, on an axis's scale."""
+    return log_ratio(end, start) if log else end - start
+
+
+def finite_or(values: Array, other: Any = 0) -> Array:
+    return jnp.where(jnp.isfinite(values), values, other)
+
+
+def exp(logs: Array) -> Array:
+    """`exp`, with zero slope where the result is NaN or infinite."""
+    value = jnp.exp(lax.stop_gradient(logs))
+    return with_slope(value, jnp.exp(jnp.where(jnp.isfinite(value), logs, 0)))
+
+
+def weighted_sum(weights: Array, values: Array) -> Array:
+    """Sum over the first dimension. A zero weight has no say, whatever value it meets."""
+    weights = weights.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
+    value = lax.stop_gradient(jnp.where(weights == 0, 0, weights * values).sum(axis=0))
+    smooth = (finite_or(weights) * finite_or(values)).sum(axis=0)
+    return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))

@@ -1,0 +1,114 @@
+"""An axis on the device: it turns a parent node and a query into a few child nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tabulax._host import check_positive
+from tabulax._kernels.blend import blend
+from tabulax._kernels.guide import Guide
+from tabulax._kernels.search import WINDOW, Row, take
+from tabulax._kernels.stencil import Rule, Stencil, select_label, surround
+
+# A shared axis this short can afford a guide so fine that one comparison ends the search.
+FINELY_GUIDED = 1024
+
+
+def static(**options: Any) -> Any:
+    return field(metadata={"static": True}, **options)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Axis:
+    """Knots in one flat buffer: one row that all parents share, or a row for each parent.
+
+    A ragged axis's child nodes are numbered as its knots are. A shared axis's are
+    `parent * width + position`, passed through `children` where the grid has holes.
+    """
+
+    name: str = static()
+    rule: Rule = static()
+    shared: bool = static()
+    width: int = static()  # no row is longer
+    knots: Any
+    starts: Any
+    lengths: Any
+    span: Any
+    precision: Any  # the relative rounding step of the floats that the knots came in
+    guide: Guide | None = None
+    children: Any = None  # -1 at a hole
+    every_label: Any = None  # of a ragged label axis, sorted
+    labels: tuple[str, ...] | None = static(default=None)  # the knots are positions in it
+    consecutive: bool = static(default=False)  # labels count up by one, so need no search
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every parent has a child at every knot."""
+        return self.shared and self.children is None
+
+    def rule_of(self, name: str) -> Rule:
+        return self.rule
+
+    def with_rules(self, rules: Mapping[str, Rule]) -> Self:
+        if rules[self.name].log and not self.rule.log:
+            check_positive(self.knots, f"axis {self.name!r}")
+        return replace(self, rule=rules[self.name])
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return replace(self, name=names[self.name])
+
+    def row(self, parent: Any) -> Row:
+        if self.shared:
+            parent, start, length = 0, jnp.int32(0), self.lengths[0]
+        else:
+            # An empty row at the buffer's end starts past it.
+            start = jnp.minimum(take(self.starts, parent), len(self.knots) - 1)
+            length = take(self.lengths, parent)
+        if self.guide is None:
+            return Row(self.knots, start, length, self.span)
+        per_knot = len(self.guide.positions) // len(self.knots)
+        guide = partial(self.guide.start, parent, per_knot * start, per_knot * length)
+        window = 1 if self.shared and self.width <= FINELY_GUIDED else WINDOW
+        return Row(self.knots, start, length, self.span, guide, window)
+
+    def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:
+        """The stencil for a coordinate, or for a (coordinate, anchor) pair."""
+        if self.rule.method == "exact":
+            return select_label(self.row(parent), query, self.precision, self.consecutive)
+        x, anchor = query if isinstance(query, tuple) else (query, None)
+        return surround(self.row(parent), x, self.rule, self.precision, wide=wide, anchor=anchor)
+
+    def child(self, parent: Any, position: Array) -> tuple[Array, Array | None]:
+        """A node that is safe to read, and whether it exists (None if it always does)."""
+        if not self.shared:
+            return self.row(parent).start + position, None
+        slot = parent * self.width + position
+        if self.children is None:
+            return slot, None
+        node = take(self.children, slot)
+        return jnp.maximum(node, 0), node >= 0
+
+    def combine(self, stencil: Stencil, values: Sequence[Array], sloped: bool) -> Array:
+        if self.rule.selects:
+            return values[0]
+        return blend(values, stencil.t, stencil.widths, self.rule.method, sloped)
+
+    def has_say(self, stencil: Stencil) -> list[Array]:
+        """Which neighbours have a weight."""
+        if self.rule.selects:
+            return [stencil.answered]
+        near = [stencil.t != 1, stencil.t != 0]
+        if len(stencil.positions) == 2:
+            return near
+        before, after = (near[0] & near[1] & (stencil.widths[k] > 0) for k in (0, 2))
+        return [before, *near, after]

@@ -1,0 +1,78 @@
+"""Many tables under one compilation."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tabulax._errors import TableError
+from tabulax._host import is_traced, to_device
+from tabulax._table.chain import Chain
+from tabulax._table.contents import unpack
+from tabulax._table.rooms import pack_alike, pack_padded, pack_tight
+from tabulax._table.table import Table
+
+T = TypeVar("T", bound=Table)
+
+
+def pad(table: T) -> T:
+    """The same table with every size rounded up to a power of two.
+
+    Tables of one kind whose sizes round alike then share one compilation. Every answer is
+    unchanged; `values` gains spare slots, which have no say.
+    """
+    return table._holding(_still_bound(pack_padded(unpack(table._chain)), table._chain))
+
+
+def stack(tables: Iterable[T]) -> T:
+    """One batched table, for `jax.vmap`, `jax.lax.scan` and `jax.lax.map`.
+
+    The tables need the same axes, options, columns and units. Their sizes, knots, values and
+    attrs may all differ.
+    """
+    tables = list(tables)
+    if not tables or not all(isinstance(table, Table) for table in tables):
+        raise TableError("stack needs one or more tables")
+    if not _alike(tables):
+        chains = pack_alike([unpack(table._chain) for table in tables])
+        tables = [
+            t._holding(_still_bound(c, t._chain)) for t, c in zip(tables, chains, strict=True)
+        ]
+    if not _alike(tables):
+        raise TableError("the tables cannot be stacked: their classes or their fixed axes differ")
+    return jax.tree.map(_stacked, *tables)
+
+
+def unstack(batch: T) -> list[T]:
+    """The members of a stack, each at its own size and with its own attrs."""
+    if not isinstance(batch, Table) or not batch._chain.batch_shape:
+        raise TableError("unstack needs a stack of tables")
+    leaves, structure = jax.tree.flatten(batch)
+    parts = [jnp.unstack(x) if is_traced(x) else to_device(list(np.asarray(x))) for x in leaves]
+    members = [structure.unflatten(member) for member in zip(*parts, strict=True)]
+    chain = members[0]._chain
+    if chain.room != "stacked" or chain.batch_shape or is_traced(chain.links):
+        return members
+    return [m._holding(_still_bound(pack_tight(unpack(m._chain)), m._chain)) for m in members]
+
+
+def _still_bound(chain: Chain, original: Chain) -> Chain:
+    return replace(chain, fixed=original.fixed, summed=original.summed)
+
+
+def _alike(tables: list[Any]) -> bool:
+    def outline(table: Table) -> Any:
+        leaves, structure = jax.tree.flatten(table)
+        return structure, [
+            (np.shape(leaf), jnp.issubdtype(jnp.result_type(leaf), jnp.floating)) for leaf in leaves
+        ]
+
+    first = outline(tables[0])
+    return all(outline(table) == first for table in tables[1:])
+
+
+def _stacked(*leaves: Any) -> Any:
+    return jnp.stack(leaves) if is_traced(leaves) else to_device(np.stack(leaves))

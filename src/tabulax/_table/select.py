@@ -1,0 +1,123 @@
+"""Cutting a table down to ranges and labels, on the host."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tabulax._errors import TableError, listing
+from tabulax._host import in_unit
+from tabulax._kernels.stencil import CUBICS
+from tabulax._ragged.offsets import row_of_each
+from tabulax._table.contents import Contents, Level
+from tabulax._table.options import check_names
+
+
+def select(contents: Contents, wanted: Mapping[str, Any]) -> Contents:
+    levels, kept = select_nodes(contents, wanted)
+    return contents.holding(levels, [values[kept] for values in contents.flat_values])
+
+
+def select_nodes(contents: Contents, wanted: Mapping[str, Any]) -> tuple[list[Level], np.ndarray]:
+    """The levels that remain, and the numbers of the nodes whose values they need."""
+    check_names("select", wanted, [name for level in contents.levels for name in level.names])
+    units = dict(contents.form.units)
+    levels, kept = [], np.zeros(1, np.int64)
+    for level, parents in zip(contents.levels, contents.counts, strict=False):
+        keeps = np.ones(len(level.knots), bool)
+        if level.name in wanted:
+            keeps = _knots_kept(level, wanted[level.name], units.get(level.name))
+        level, kept = _cut(level, parents, kept, keeps)
+        if not len(kept):
+            raise TableError(f"the selection {dict(wanted)} leaves no node on {level.name!r}")
+        levels.append(_renumbered(level) if level.name in wanted else level)
+    return levels, kept
+
+
+def _cut(
+    level: Level, parents: int, kept: np.ndarray, keeps: np.ndarray
+) -> tuple[Level, np.ndarray]:
+    if level.complete:
+        children = kept[:, None] * len(keeps) + np.flatnonzero(keeps)
+        return replace(level, knots=level.knots[keeps]), children.ravel()
+    parent, index = level.nodes(parents)
+    children = np.flatnonzero(np.isin(parent, kept) & keeps[index])
+    if level.present is not None:
+        level = replace(level, knots=level.knots[keeps], present=level.present[kept][:, keeps])
+        return level, children
+    lengths = np.bincount(parent[children], minlength=parents)[kept]
+    return replace(level, knots=level.knots[children], lengths=lengths), children
+
+
+def _renumbered(level: Level) -> Level:
+    if level.labels is None:
+        return level
+    used, knots = np.unique(level.knots, return_inverse=True)
+    return replace(level, knots=knots, labels=tuple(level.labels[k] for k in used))
+
+
+def _knots_kept(level: Level, wanted: Any, unit: str | None) -> np.ndarray:
+    what = f"the selection on {level.name!r}"
+    if level.labels is not None:
+        names = np.atleast_1d(wanted).tolist()
+        check_names(what, names, level.labels)
+        return np.isin(level.knots, [level.labels.index(name) for name in names])
+    if level.rule.method == "exact" and not isinstance(wanted, tuple):
+        labels = _like_knots(level, np.atleast_1d(in_unit(wanted, unit, what)), what)
+        matches = np.abs(level.knots[:, None] - labels) <= _rounding(level, labels)
+        if not matches.any(axis=0).all():
+            absent = labels[~matches.any(axis=0)]
+            raise TableError(
+                f"{what} names {listing(absent)}, not among {listing(np.unique(level.knots))}"
+            )
+        return matches.any(axis=1)
+
+    ends = list(wanted) if isinstance(wanted, tuple | list) or np.ndim(wanted) else [wanted] * 2
+    if len(ends) != 2:
+        raise TableError(f"{what} must be a range (low, high), not {wanted!r}")
+    low, high = (
+        default if end is None else float(_like_knots(level, in_unit(end, unit, what), what))
+        for end, default in zip(ends, (-np.inf, np.inf), strict=True)
+    )
+    if not low <= high:
+        raise TableError(f"{what} must run from low to high, not from {low:g} to {high:g}")
+    above = level.knots >= low - _rounding(level, low)
+    below = level.knots <= high + _rounding(level, high)
+    if not above.any() or not below.any():
+        span = f"{level.knots.min():g} to {level.knots.max():g}"
+        raise TableError(f"{what}, {low:g} to {high:g}, misses the axis, which runs from {span}")
+    return above & below if level.rule.method in ("exact", "lines") else _bracket(level, low, high)
+
+
+def _like_knots(level: Level, numbers: Any, what: str) -> np.ndarray:
+    numbers = np.asarray(numbers)
+    if numbers.dtype.kind not in "biuf":
+        raise TableError(f"{what} must be numbers, not {numbers.dtype}")
+    with np.errstate(over="ignore"):
+        return numbers.astype(level.knots.dtype) if level.knots.dtype.kind == "f" else numbers
+
+
+def _rounding(level: Level, numbers: Any) -> Any:
+    floats = level.knots.dtype.kind == "f"
+    return np.nan_to_num(np.abs(numbers) * level.precision, posinf=0) if floats else 0
+
+
+def _bracket(level: Level, low: float, high: float) -> np.ndarray:
+    """In each row, the knots that decide the values between `low` and `high`."""
+    lengths = np.array([len(level.knots)]) if level.lengths is None else level.lengths
+    row = row_of_each(lengths)
+
+    def count(chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(row[chosen], minlength=len(lengths))
+
+    first = count(level.knots <= low + _rounding(level, low)) - 1
+    last = np.maximum(
+        count(level.knots < high - _rounding(level, high)), count(level.knots <= high) - 1
+    )
+    # A row that ends short of the range keeps its last segment, to extrapolate as before.
+    first = np.where(count(level.knots < low) == lengths, lengths - 2, first)
+    last = np.where(count(level.knots <= high) == 0, 1, last)
+    reach = int(level.rule.method in CUBICS)
+    position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
+    return (position >= first[row] - reach) & (position <= last[row] + reach)
