@@ -220,9 +220,9 @@ def test_every_nist_edge_gives_its_right_hand_value(dtype, shared):
     )
     z, energy, left, right = np.array(
         [
-            (z, data[k, 0], data[k, 1], data[k + 1, 1])
+            (z, edge, *data[data[:, 0] == edge, 1][[0, -1]])
             for z, data in curves.items()
-            for k in np.flatnonzero(np.diff(data[:, 0]) == 0)
+            for edge in data[1:, 0][np.diff(data[:, 0]) == 0]
         ]
     ).T
     assert len(z) > 400

@@ -1,0 +1,36 @@
+"""The base of models that are built from tables, and saved as they are."""
+
+import abc
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+
+KINDS: dict[str, type["Model"]] = {}
+
+
+class Model(eqx.Module):
+    """A pytree that `save` and `load` keep whole.
+
+    A model is saved as its parts, which are a file format: they say what the model is, in plain
+    terms, and leave out whatever is laid out for speed.
+    """
+
+    _kind: ClassVar[str]  # names the class in a file, for good
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "_kind" in vars(cls):
+            KINDS[cls._kind] = cls
+
+    @abc.abstractmethod
+    def _parts(self) -> dict[str, Any]:
+        """By name: tables, other models, numeric arrays, and values that attrs can hold."""
+
+    @classmethod
+    @abc.abstractmethod
+    def _from_parts(cls, parts: dict[str, Any]) -> Self:
+        """The model again. Arrays come back in NumPy, in the precision they were saved in."""
+
+    # Arrays have no hash, and `jax.jit(model)` needs one.
+    def __hash__(self) -> int:
+        return id(self)
