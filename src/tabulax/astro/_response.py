@@ -1,0 +1,119 @@
+"""An instrument's response: photons in energy bins to counts in channels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tabulax._host import cast, float_dtype, to_device
+from tabulax._kernels import tiles
+from tabulax._kernels.compiled import compiled
+from tabulax._table import attrs as metadata
+from tabulax.astro._base import Described, along_last
+
+
+class Block(NamedTuple):
+    """One matrix, and the row that each energy bin falls in: an empty one, if it has none."""
+
+    entries: tiles.Entries
+    row_of_bin: np.ndarray
+
+
+class Response(Described):
+    """A redistribution matrix with its effective area. `read_response` makes one.
+
+    Attributes:
+        edges: The rising edges of the energy bins, in keV. Evaluate a model on these.
+        channels: Each channel's number.
+        e_min: Each channel's nominal lower energy, in keV.
+        e_max: Each channel's nominal upper energy, in keV.
+    """
+
+    _kind: ClassVar[str] = "response"
+
+    edges: Array
+    channels: Array
+    e_min: Array
+    e_max: Array
+    _area: Array  # zero in a bin that reaches no channel
+    _matrices: tuple[tiles.Tiles, ...]
+    _rows: tuple[Array | None, ...]  # None where a matrix has a row for each bin
+
+    def __call__(self, flux: Any) -> Array:
+        """The count rate in each channel, in counts/s.
+
+        Args:
+            flux: Photons/cm²/s integrated over each bin of `edges`, with any leading dimensions.
+                A bin that the instrument does not see has no say, even if its flux is NaN.
+        """
+        count = self._area.shape[-1]
+        return _fold(self, along_last(flux, "flux", count, "bin of edges", "cm-2 s-1"))
+
+    def __repr__(self) -> str:
+        return f"Response({self._area.shape[-1]} energy bins, {self.e_min.shape[-1]} channels)"
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in _AXES}
+        parts |= {"area": self._area, "attrs": dict(self.attrs), "blocks": len(self._rows)}
+        for number, (matrix, rows) in enumerate(zip(self._matrices, self._rows, strict=True)):
+            entries = tiles.unpack(matrix)
+            arrays = (
+                entries.rows.astype(np.int32),
+                entries.columns.astype(np.int32),
+                entries.values,
+                np.arange(len(self._area), dtype=np.int32) if rows is None else rows,
+            )
+            parts |= {f"{name}_{number}": a for name, a in zip(_BLOCK, arrays, strict=True)}
+        return parts
+
+    @classmethod
+    def _from_parts(cls, parts: dict[str, Any]) -> Self:
+        stored = [[np.asarray(parts[f"{n}_{k}"]) for n in _BLOCK] for k in range(parts["blocks"])]
+        blocks = [Block(tiles.Entries(*arrays[:3]), arrays[3]) for arrays in stored]
+        return cls._of(parts, np.asarray(parts["area"]), blocks, parts["attrs"])
+
+    @classmethod
+    def _of(
+        cls,
+        axes: Mapping[str, Any],
+        area: np.ndarray,
+        blocks: Sequence[Block],
+        attrs: Mapping[str, Any],
+    ) -> Self:
+        edges, channels, e_min, e_max = (np.asarray(axes[name]) for name in _AXES)
+        matrices, rows, seen = [], [], np.zeros(len(area), bool)
+        for entries, row_of_bin in blocks:
+            height = int(max(row_of_bin.max(), entries.rows.max(initial=0))) + 1
+            matrices.append(tiles.pack(entries, (height, len(channels)), float_dtype()))
+            same = np.array_equal(row_of_bin, np.arange(height))
+            rows.append(None if same else row_of_bin.astype(np.int32))
+            seen |= np.bincount(entries.rows, minlength=height)[row_of_bin] > 0
+        fields = (
+            metadata.encode(attrs),
+            cast(edges, "the energies"),
+            channels.astype(np.int32),
+            cast(e_min, "E_MIN"),
+            cast(e_max, "E_MAX"),
+            np.where(seen, area, 0).astype(float_dtype()),
+            tuple(matrices),
+            tuple(rows),
+        )
+        return cls(*to_device(fields))
+
+
+_AXES = ("edges", "channels", "e_min", "e_max")
+_BLOCK = ("rows", "columns", "values", "row_of_bin")
+
+
+@compiled
+def _fold(response: Response, flux: Array) -> Array:
+    dtype = np.result_type(flux.dtype, response._area.dtype)
+    area = jnp.broadcast_to(response._area.astype(dtype), flux.shape)
+    photons = jnp.where(area != 0, flux.astype(dtype), 0) * area
+    first, *others = (
+        tiles.multiply(photons if rows is None else tiles.sum_into(photons, rows, m.shape[0]), m)
+        for m, rows in zip(response._matrices, response._rows, strict=True)
+    )
+    return sum(others, first)

@@ -1,0 +1,70 @@
+"""Small OGIP files, written by astropy."""
+
+import numpy as np
+from astropy.io import fits
+
+
+def hdu(name, columns, **keywords):
+    """`columns` maps a name to (format, data), or to (format, data, unit)."""
+    made = [
+        fits.Column(key, spec[0], array=spec[1], unit=spec[2] if len(spec) > 2 else None)
+        for key, spec in columns.items()
+    ]
+    table = fits.BinTableHDU.from_columns(made, name=name)
+    table.header.update({key: value for key, value in keywords.items() if value is not None})
+    return table
+
+
+def write(path, *hdus, **keywords):
+    primary = fits.PrimaryHDU()
+    primary.header.update({key: value for key, value in keywords.items() if value is not None})
+    fits.HDUList([primary, *hdus]).writeto(path, overwrite=True)
+    return path
+
+
+def cells(rows, code, storage):
+    """A column of vectors, as variable-length cells or padded with junk."""
+    dtype = {"I": np.int16, "J": np.int32, "E": np.float32, "D": np.float64}[code]
+    if storage in "PQ":
+        column = np.empty(len(rows), object)
+        column[:] = [np.array([*row, *[7] * (k % 2)], dtype) for k, row in enumerate(rows)]
+        return f"{storage}{code}()", column
+    width = max(1, *map(len, rows))
+    return f"{width}{code}", np.array([[*row, *[7] * (width - len(row))] for row in rows], dtype)
+
+
+def bins(edges, code="E", unit="keV"):
+    edges = np.asarray(edges, float)
+    return {"ENERG_LO": (code, edges[:-1], unit), "ENERG_HI": (code, edges[1:], unit)}
+
+
+def matrix(dense, edges, first=1, storage="P", codes="IE", name="MATRIX", flip=False, **keywords):
+    runs = [
+        np.flatnonzero(np.diff(np.r_[0, np.array(row) != 0, 0])).reshape(-1, 2) for row in dense
+    ]
+    table = hdu(
+        name,
+        {
+            **bins(edges),
+            "N_GRP": (codes[0], [len(run) for run in runs]),
+            "F_CHAN": cells([run[:, 0] + first for run in runs], codes[0], storage),
+            "N_CHAN": cells([run[:, 1] - run[:, 0] for run in runs], codes[0], storage),
+            "MATRIX": cells([[v for v in row if v] for row in dense], codes[1], storage),
+        },
+        **{"TLMIN4": first, "DETCHANS": len(dense[0]), **keywords},
+    )
+    if flip:
+        table.data = table.data[::-1].copy()
+    return table
+
+
+def ebounds(count, first=1, **keywords):
+    energy = np.arange(count + 1.0)
+    columns = {"CHANNEL": ("J", first + np.arange(count))}
+    return hdu(
+        "EBOUNDS", columns | {"E_MIN": ("E", energy[:-1]), "E_MAX": ("E", energy[1:])}, **keywords
+    )
+
+
+def arf(path, edges, area, unit="cm**2"):
+    return write(path, hdu("SPECRESP", {**bins(edges), "SPECRESP": ("E", area, unit)}))

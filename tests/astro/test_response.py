@@ -1,0 +1,201 @@
+import json
+
+import astropy.units as u
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from astropy.io import fits
+from helpers import close
+from ogip_files import arf, ebounds, matrix, write
+
+import tabulax as tx
+from tabulax._kernels import tiles
+from tabulax.astro import read_response
+
+EDGES = np.arange(1.0, 6.0)
+DENSE = np.array([[4, 2, 0, 1, 0], [0, 0, 0, 0, 0], [0, 3, 3, 0, 2], [0, 0, 0, 0, 8]]) / 8
+FLUX = np.array([1.0, 10, 100, 1000])
+
+
+@pytest.fixture
+def rmf(tmp_path):
+    return lambda *hdus: write(tmp_path / "a.rmf", *(hdus or (matrix(DENSE, EDGES), ebounds(5))))
+
+
+@pytest.mark.parametrize("case", range(8))
+def test_matches_sherpa(shared, case, dtype):
+    listed = json.loads((shared / "reference/responses.json").read_text())[case]
+    answers = np.load(shared / "reference/responses.npz")
+    response = read_response(shared / "data" / listed["file"])
+    expected = answers[f"expected_{case}"]
+    rate = response(answers[f"flux_{case}"])
+    assert rate.dtype == dtype
+    np.testing.assert_allclose(rate, expected, rtol=0, atol=1e-6 * expected.max())
+    assert response.edges[0] > 0 and (np.diff(response.edges) >= 0).all()
+
+
+@pytest.mark.parametrize("storage", ["P", "Q", "fixed"])
+@pytest.mark.parametrize("codes", ["IE", "JD"])
+@pytest.mark.parametrize("name", ["MATRIX", "SPECRESP MATRIX", "RSP_MATRIX"])
+def test_every_storage(rmf, storage, codes, name):
+    response = read_response(rmf(ebounds(5, 0), matrix(DENSE, EDGES, 0, storage, codes, name)))
+    close(response(FLUX), FLUX @ DENSE)
+    close(response.edges, EDGES)
+
+
+def test_scalar_cells(rmf):
+    dense = np.eye(4)[::-1] / 2
+    close(read_response(rmf(matrix(dense, EDGES, storage="fixed"), ebounds(4)))(FLUX), FLUX @ dense)
+
+
+def test_sixteen_bit_channels_do_not_wrap(rmf):
+    dense = np.zeros((1, 40000))
+    dense[0, 30000:] = 1
+    close(read_response(rmf(matrix(dense, [1, 2]), ebounds(40000)))([1.0]), dense[0])
+
+
+def test_descending_rows(rmf, tmp_path):
+    path = rmf(matrix(DENSE, EDGES, storage="fixed", flip=True), ebounds(5))
+    area = np.array([1.0, 2, 3, 4])
+    response = read_response(path, arf(tmp_path / "a.arf", EDGES[::-1], area[::-1]))
+    close(response.edges, EDGES)
+    close(response(FLUX), (FLUX * area) @ DENSE)
+
+
+@pytest.mark.parametrize("first", [0, 1, 5])
+@pytest.mark.parametrize("declared", [True, False])
+def test_blocks_are_summed(rmf, first, declared, dtype, run):
+    keywords = {} if declared else {"TLMIN4": None}
+    blocks = [
+        matrix([row], [1, 2], first, codes="JD", **keywords) for row in ([0.6, 0], [0.1, 0.3])
+    ]
+    response = read_response(rmf(*blocks, ebounds(2, first)))
+    close(run(lambda r, flux: r(flux), response, np.array([10.0])), [7, 3])
+
+
+def test_a_coarse_block_takes_merged_bins(rmf, tmp_path):
+    tail = np.array([[1, 1, 0, 0, 0], [1, 2, 3, 0, 0]]) / 16
+    path = rmf(matrix(tail, [2, 3.0000002, 5]), matrix(DENSE, EDGES), ebounds(5))
+    area = np.array([1.0, 2, 3, 4])
+    response = read_response(path, arf(tmp_path / "a.arf", EDGES, area))
+    expected = (FLUX * area) @ (DENSE + np.array([np.zeros(5), tail[0], tail[1], tail[1]]))
+    close(response(FLUX), expected)
+    close(type(response)._from_parts(response._parts())(FLUX), expected)
+
+
+def test_blocks_on_unrelated_bins_share_all_their_edges(rmf):
+    response = read_response(rmf(matrix([[1, 0]], [1, 3]), matrix([[0, 1]], [2, 4]), ebounds(2)))
+    close(response.edges, [1, 2, 3, 4])
+    close(response(FLUX[:3]), [11, 110])
+
+
+@pytest.mark.parametrize(
+    ("first", "label", "hint"), [(0, 0, 0), (0, 1, None), (1, 0, 0), (1, 0, None)]
+)
+def test_missing_tlmin_is_settled_by_the_bounds(rmf, first, label, hint):
+    path = rmf(matrix(DENSE, EDGES, first, TLMIN4=None), ebounds(5, label, TLMIN1=hint))
+    close(read_response(path)(FLUX), FLUX @ DENSE)
+
+
+def test_missing_tlmin_warns_when_it_is_a_guess(rmf):
+    path = rmf(matrix([[0, 1, 0]], [1, 2], 0, TLMIN4=None), ebounds(3, 0))
+    with pytest.warns(tx.TableWarning, match="TLMIN"):
+        close(read_response(path)([1.0]), [0, 1, 0])
+
+
+def test_time_slices_are_alternatives(shared):
+    path = shared / "data/responses/fermi_gbm/glg_cspec_n3_bn080916009_v00.rsp2"
+    flux = np.linspace(1, 2, 140)
+    with fits.open(path) as hdus:
+        expected = np.zeros((3, 128))
+        for rate, hdu in zip(expected, hdus[2:], strict=True):
+            for photons, row in zip(flux, hdu.data, strict=True):
+                start, count = row["F_CHAN"][0] - 1, row["N_CHAN"][0]
+                rate[start : start + count] += photons * row["MATRIX"][:count]
+    with pytest.warns(tx.TableWarning, match="3 time slices"):
+        close(read_response(path)(flux), expected[0])
+    for time, rate in zip([243216814.2, 243216814.3 * u.s, 243216878.7429], expected, strict=True):
+        close(read_response(path, time=time)(flux), rate)
+    with pytest.raises(tx.TableError, match="no matrix holds at time"):
+        read_response(path, time=5)
+
+
+def test_an_arf_must_share_the_grid(rmf, tmp_path):
+    for edges in (EDGES[:-1], EDGES * 1.001):
+        with pytest.raises(tx.TableError, match=r"a\.arf: its energy grid is not that of"):
+            read_response(rmf(), arf(tmp_path / "a.arf", edges, edges[1:]))
+    response = read_response(rmf(), arf(tmp_path / "a.arf", EDGES * (1 + 2e-7), np.ones(4), "m2"))
+    close(response(FLUX), 1e4 * FLUX @ DENSE)
+
+
+def test_a_second_area_warns(rmf, tmp_path):
+    path = rmf(matrix(100 * DENSE, EDGES, HDUCLAS3="FULL"), ebounds(5))
+    with pytest.warns(tx.TableWarning, match="already includes"):
+        read_response(path, arf(tmp_path / "a.arf", EDGES, np.ones(4)))
+
+
+def test_damage_is_named(rmf):
+    short = matrix(DENSE, EDGES, storage="fixed")
+    short.data["N_CHAN"][2, 0] = 3
+    for hdus, message in [
+        ((ebounds(5),), "no MATRIX extension"),
+        ((matrix(DENSE, EDGES),), "no EBOUNDS extension"),
+        ((matrix(DENSE, EDGES, TLMIN4=0), ebounds(5)), "fills channels 1 to 5"),
+        ((matrix(DENSE, EDGES), ebounds(6)), "DETCHANS"),
+        ((matrix(DENSE, [1, 4, 3, 2, 5]), ebounds(5)), "out of order"),
+        ((matrix([[np.inf]], [1, 2]), ebounds(1)), "not finite in row 0"),
+        ((short, ebounds(5)), "row 2 of column 'MATRIX'"),
+    ]:
+        with pytest.raises(tx.TableError, match=rf"a\.rmf: .*{message}"):
+            read_response(rmf(*hdus))
+
+
+def test_flux_is_checked_and_converted(rmf):
+    response = read_response(rmf())
+    for unit in (u.ph / u.m**2 / u.s, u.m**-2 / u.s):
+        close(response(FLUX * unit), 1e-4 * FLUX @ DENSE)
+    with pytest.raises(tx.TableError, match="cannot be converted"):
+        response(FLUX * u.ph / u.cm**2 / u.s / u.keV)
+    with pytest.raises(tx.TableError, match="needs 4 numbers"):
+        response(EDGES)
+
+
+def test_batches_and_derivatives(rmf, dtype):
+    response = read_response(rmf())
+    batch = np.arange(24.0).reshape(2, 3, 4)
+    close(response(batch), batch @ DENSE)
+    close(jax.vmap(response)(batch), batch @ DENSE)
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        close(jacobian(response)(FLUX), DENSE.T)
+    close(jax.hessian(lambda f: jnp.sum(response(f) ** 2))(FLUX), 2 * DENSE @ DENSE.T)
+    close(response([1, np.nan, 100, 1000]), FLUX @ DENSE)
+
+
+def test_attrs_travel_and_files_share_a_compilation(tmp_path, compilations):
+    a, b = (
+        read_response(write(tmp_path / n, matrix(k * DENSE, EDGES, TELESCOP=n), ebounds(5)))
+        for k, n in enumerate("ab", 1)
+    )
+    a(FLUX)
+    compilations.clear()
+    close(b(FLUX), 2 * FLUX @ DENSE)
+    assert not compilations
+    assert [jax.jit(lambda r: r)(r).attrs["TELESCOP"] for r in (a, b)] == ["a", "b"]
+    assert repr(a) == "Response(4 energy bins, 5 channels)"
+
+
+def test_lowers_for_accelerators(rmf):
+    fold = jax.jit(jax.value_and_grad(lambda flux, response: response(flux).sum()))
+    lowered = jax.export.export(fold, platforms=["cuda", "tpu"])(FLUX, read_response(rmf()))
+    assert "HIGHEST" in lowered.mlir_module()
+
+
+@pytest.mark.parametrize("reach", [1, 9, 40, 400])
+def test_tiles_of_any_size(reach, x64):
+    rng = np.random.default_rng(reach)
+    dense = np.triu(np.tril(rng.uniform(size=(203, 301)), reach), -reach)
+    packed = tiles.pack(tiles.Entries(*dense.nonzero(), dense[dense != 0]), dense.shape, float)
+    flux = rng.uniform(size=203)
+    close(jax.jit(tiles.multiply)(flux, packed), flux @ dense)
+    np.testing.assert_array_equal(tiles.unpack(packed).values, dense[dense != 0])
