@@ -3,6 +3,7 @@
 from tabulax import astro
 from tabulax._build import from_columns, from_grid, from_rows
 from tabulax._errors import TableError, TableWarning
+from tabulax._io.from_xarray import from_xarray
 from tabulax._io.read import read, read_columns
 from tabulax._ragged import Padded, Ragged
 from tabulax._table.batch import pad, stack, unstack
@@ -21,6 +22,7 @@ __all__ = [
     "from_columns",
     "from_grid",
     "from_rows",
+    "from_xarray",
     "interp",
     "pad",
     "read",

@@ -40,8 +40,7 @@ def arrange(
     spanned = [[dim for dim, own in enumerate(dims[name]) if own is not None] for name in axes]
     separate = spanned == [[dim] for dim in range(len(frame))]
     padded = len(frame) > 1 and len(spanned[-1]) > 1
-    # Zero is too common a value to stand for a missing one as well as for padding.
-    fill = [item for item in request.fill if item != 0 or not padded]
+    fill = request.sentinels(padded)
     columns = Grid() if separate and len(frame) > 1 and request.dense else Columns()
     for name, field in fields.items():
         columns.add(name, blank(_read(field, dims[name], index), fill), field.unit)
@@ -87,13 +86,8 @@ def _divide_flat(
     spare = {key: field for key, field in others.items() if field not in axes.values()}
     if count == size and not chosen:
         # This reads as long form too, so only a marker that is named as one and fits counts.
-        spare = {
-            key: field
-            for key, field in delimiters.markers(spare).items()
-            if (kind := delimiters.kind_of(key))
-            and not (request.values and field in values.values())
-            and (kind != "counts" or field.read().sum() == size)
-        }
+        unasked = {k: f for k, f in spare.items() if not request.values or f not in values.values()}
+        spare = delimiters.plain_markers(unasked, size, count)
     found = delimiters.find_offsets(spare, name, size, count, chosen)
     if found is None:
         return axes, values
@@ -208,7 +202,10 @@ def _needed(
     if not request.select.keys() & along.keys():
         return None
     return request.needed(
-        [(name, blank(axis.read(), request.fill), axis.unit) for name, axis in along.items()]
+        [
+            (name, blank(axis.read(), request.sentinels(True)), axis.unit)
+            for name, axis in along.items()
+        ]
     )
 
 

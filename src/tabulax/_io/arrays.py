@@ -9,10 +9,12 @@ import numpy as np
 
 from tabulax._errors import TableError
 from tabulax._io.guards import Budget, decoding, progress
-from tabulax._io.source import Field, as_text, plain_attrs
+from tabulax._io.source import UNDECLARED, Field, as_text, plain_attrs
 from tabulax._ragged import Ragged, as_ragged
 
 BLOCK_BYTES = 2**24
+_FILL_KEYS = ("_FillValue", "missing_value", "fill_value", "fillvalue")
+_UNIT_KEYS = ("units", "unit")
 GAP_BYTES = 2**14  # reading through a gap this small is quicker than a second request
 
 
@@ -21,21 +23,25 @@ def stored_field(
     what: str,
     budget: Budget,
     attrs: Mapping[str, Any],
-    fills: Iterable[Any] = (),
     **details: Any,
 ) -> Field:
     """A field over anything that slices like an array, decoded as its CF attributes say."""
-    fills = [*fills, *(attrs[key] for key in _FILL_KEYS if key in attrs)]
+    fills = [attrs[key] for key in _FILL_KEYS if key in attrs]
     shape, dtype = tuple(array.shape), np.dtype(array.dtype)
+    chunks = getattr(array, "chunks", None) or ()
     letters = dtype == "S1" and len(shape) > 1
 
     def load(rows: np.ndarray | None, *rest: slice) -> Any:
         with decoding(what):
+            # Reading any of a chunk unpacks all of it.
+            budget.check(math.prod(chunks) * dtype.itemsize, f"one chunk of {what}")
             data = read_rows(array, rows, rest, what, budget)
             if letters:
                 data = np.ascontiguousarray(data).view(f"S{shape[-1]}")[..., 0]
             if not details.get("ragged"):
                 return _decode(data, attrs, fills)
+            if data.ndim != 1:
+                raise TableError(f"{what} has rows in {data.ndim} dimensions; only one is read")
             packed = as_ragged(data, what)
             budget.spend(packed.values.nbytes, what)
             return Ragged(_decode(packed.values, attrs, fills), packed.offsets)
@@ -46,8 +52,29 @@ def stored_field(
     return Field(shape[:-1] if letters else shape, load=load, attrs=attrs, **details)
 
 
-_FILL_KEYS = ("_FillValue", "missing_value", "fill_value")
-_UNIT_KEYS = ("units", "unit")
+def record_fields(array: Any, path: str, budget: Budget) -> dict[str, Field]:
+    """The columns of a stored array of records."""
+    fields = {}
+    for name in array.dtype.names if len(array.shape) == 1 else ():
+        column, what = _Member(array, name), f"column {name!r} of {path!r}"
+        base = (column.dtype.metadata or {}).get("vlen")
+        details = {"ragged": True, "dtype": base} if isinstance(base, np.dtype) else {}
+        if not column.dtype.names:
+            fields[name] = stored_field(
+                column, what, budget, {}, dims=(UNDECLARED + path,), **details
+            )
+    return fields
+
+
+class _Member:
+    """One column of an array of records."""
+
+    def __init__(self, array: Any, name: str) -> None:
+        self._array, self._name = array, name
+        self.shape, self.dtype = array.shape + array.dtype[name].shape, array.dtype[name].base
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        return self._array[index[:1]][self._name][(slice(None), *index[1:])]
 
 
 def read_rows(
@@ -64,7 +91,8 @@ def read_rows(
     row_bytes = max(1, math.prod(trailing) * dtype.itemsize)
     budget.spend(count * row_bytes, what)
     out = np.empty((count, *trailing), dtype)
-    for first, last in progress(list(_blocks(rows, count, row_bytes)), what):
+    chunk = (getattr(array, "chunks", None) or [1])[0]
+    for first, last in progress(list(_blocks(rows, count, row_bytes, chunk)), what):
         if rows is None:
             out[first:last] = array[(slice(first, last), *rest)]
             continue
@@ -74,12 +102,15 @@ def read_rows(
     return out
 
 
-def _blocks(rows: np.ndarray | None, count: int, row_bytes: int) -> Iterator[tuple[int, int]]:
-    """Ranges of the wanted rows that lie close together."""
-    step = max(1, BLOCK_BYTES // row_bytes)
+def _blocks(
+    rows: np.ndarray | None, count: int, row_bytes: int, chunk: int
+) -> Iterator[tuple[int, int]]:
+    """Ranges of the wanted rows that lie close together, such that no chunk is unpacked twice."""
+    step = max(1, BLOCK_BYTES // row_bytes // chunk) * chunk
     if rows is None or count == 0:
         return pairwise([*range(0, count, step), count])
-    apart = (np.diff(rows) > 1 + GAP_BYTES // row_bytes) | (np.diff(rows // step) > 0)
+    apart = np.diff(rows // chunk) > 1 + GAP_BYTES // (row_bytes * chunk)
+    apart |= np.diff(rows // step) > 0
     return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), count])
 
 

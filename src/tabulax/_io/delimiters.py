@@ -105,6 +105,21 @@ def find_offsets(
     return None
 
 
+def plain_markers(fields: Mapping[str, Field], size: int, count: int | None) -> dict[str, Field]:
+    """The markers that cannot be mistaken for one more column of `size` records."""
+
+    def is_plain(name: str, field: Field) -> bool:
+        if kind_of(name) == "offsets" and field.shape[0] != size:
+            return True
+        try:
+            offsets = _offsets(name, field.read(), size, count)
+        except TableError:
+            return False
+        return offsets[-1] == size and bool((np.diff(offsets) != 1).any())
+
+    return {n: f for n, f in markers(fields).items() if kind_of(n) and is_plain(n, f)}
+
+
 def _offsets(name: str, marks: np.ndarray, size: int, count: int | None) -> np.ndarray:
     marks, kind = whole_numbers(marks, name), kind_of(name)
     one_more = count is not None and len(marks) == count + 1

@@ -3,7 +3,7 @@
 import gzip
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import numpy as np
 from tabulax._errors import TableError
 from tabulax._io.fits import HDU, fits_tree, list_hdus
 from tabulax._io.guards import Budget, blaming, decoding, progress
+from tabulax._io.netcdf import open_netcdf3
 from tabulax._io.source import Node
+from tabulax._io.text import text_node
 
 _FITS, _GZIP, _HDF5 = b"SIMPLE  =", b"\x1f\x8b", b"\x89HDF\r\n\x1a\n"
 _NETCDF3 = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
@@ -32,12 +34,55 @@ def open_fits(path: Any, max_bytes: float | None = None) -> Iterator[list[HDU]]:
 @contextmanager
 def open_tree(
     path: Any, budget: Budget, names: Sequence[str] | None = None, fill: Sequence[Any] = ()
-) -> Iterator[tuple[str, Node]]:
-    """A file's format and its tree of fields. A `TableError` inside the block names the file."""
+) -> Iterator[Node]:
+    """A file's tree of fields. A `TableError` inside the block names the file."""
     path = as_path(path)
     with blaming(path):
-        content = _content(path, budget)
-        yield "FITS", fits_tree(list_hdus(content, budget))
+        kind, content = _identify(path, budget)
+        if names is not None and kind != "text":
+            raise TableError(f"names= is for text files, but this is {kind}")
+        with _opened(kind, path, content, budget, names, fill) as root:
+            root.format = kind
+            yield root
+
+
+def _identify(path: Path, budget: Budget) -> tuple[str, np.ndarray]:
+    if path.is_dir():
+        return "Zarr", np.empty(0, np.uint8)
+    content = _content(path, budget)
+    # HDF5 may start after a user block of 512, 1024, ... bytes.
+    starts = [0, *(2**power for power in range(9, len(content).bit_length()))]
+    if _starts(content, _FITS):
+        return "FITS", content
+    if _starts(content, _NETCDF3):
+        kind = "netCDF-3"
+    elif any(_starts(content[start:], _HDF5) for start in starts):
+        kind = "HDF5"
+    else:
+        return "text", content
+    if len(content) != path.stat().st_size:
+        raise TableError(f"this is gzipped {kind}: unzip it first")
+    return kind, content
+
+
+def _opened(
+    kind: str, path: Path, content: np.ndarray, budget: Budget, names: Any, fill: Sequence[Any]
+) -> AbstractContextManager[Node]:
+    """Each format's library is imported only when such a file is met."""
+    if kind == "FITS":
+        return nullcontext(fits_tree(list_hdus(content, budget)))
+    if kind == "HDF5":
+        from tabulax._io.hdf5 import open_hdf5
+
+        return open_hdf5(path, budget)
+    if kind == "Zarr":
+        from tabulax._io.zarr_store import zarr_tree
+
+        return nullcontext(zarr_tree(path, budget))
+    if kind == "netCDF-3":
+        return open_netcdf3(path, content, budget)
+    budget.spend(len(content), "the text")
+    return nullcontext(text_node(content.tobytes(), names, fill))
 
 
 def as_path(path: Any) -> Path:

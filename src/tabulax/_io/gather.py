@@ -7,15 +7,24 @@ from functools import cache
 
 import numpy as np
 
-from tabulax._errors import TableError, listing
+from tabulax._errors import TableError, listing, warn
 from tabulax._io import cf
 from tabulax._io.arrange import arrange, chosen_marker
 from tabulax._io.arrays import blank
-from tabulax._io.delimiters import find_offsets, kind_of
+from tabulax._io.delimiters import find_offsets, plain_markers
 from tabulax._io.guards import blaming, progress
-from tabulax._io.names import Catalogue, Entry, attached, match, scalar_attr, short_names
+from tabulax._io.names import (
+    Catalogue,
+    Entry,
+    absent,
+    attached,
+    list_attr,
+    match,
+    scalar_attr,
+    short_names,
+)
 from tabulax._io.request import Request
-from tabulax._io.source import UNDECLARED, Columns, Field, Node, plain_attrs
+from tabulax._io.source import UNDECLARED, Columns, Field, Node, summary_attrs
 from tabulax._io.stack import as_one_row, refuse_overlap, stack
 from tabulax._ragged import Ragged
 
@@ -43,13 +52,13 @@ class Search:
         else:
             columns = self._part(self.anchors[0], self.request)
         for node in reversed(self._shared_lineage()):
-            columns.attrs |= plain_attrs(node.attrs)
+            columns.attrs |= summary_attrs(node.attrs)
         return columns
 
     def knows(self, name: str) -> bool:
         """Whether the file has anything of this name that could be an axis."""
         anchor = self.anchors[0]
-        found = self._find(name) or attached(name, anchor.field) or name in anchor.field.dims
+        found = self._find(name) or self._lookup(name, anchor) or name in anchor.field.dims
         return bool(found) or self._attr(name, anchor) is not None
 
     def _anchors(self) -> list[Entry]:
@@ -57,7 +66,12 @@ class Search:
         axes, values = self.request.axes, self.request.values
         found = self._find(values[0] if values else axes[-1])
         if not found and not values:
-            found = [e for e in self.catalogue.entries if attached(axes[-1], e.field)][:1]
+            found = [
+                entry
+                for entry in self.catalogue.entries
+                if attached(axes[-1], entry.field)
+                or any(list_attr(axes[-1], h.attrs) is not None for h in self._holders(entry))
+            ][:1]
         if not found:
             raise self.catalogue.absent(values[0] if values else axes[-1])
         complete = [
@@ -83,11 +97,14 @@ class Search:
                 raise TableError(f"{name!r} could be any of {paths}: give its path, or pass part=")
             if below:
                 return below[0].field
-        return None
+        lists = (list_attr(name, holder.attrs) for holder in self._holders(anchor))
+        return next((Field.holding(knots) for knots in lists if knots is not None), None)
+
+    def _holders(self, anchor: Entry) -> list[Field | Node]:
+        return [anchor.field, *self.catalogue.lineage(anchor.node)]
 
     def _attr(self, name: str, anchor: Entry) -> object:
-        holders = [anchor.field, *self.catalogue.lineage(anchor.node)]
-        values = (scalar_attr(name, holder.attrs) for holder in holders)
+        values = (scalar_attr(name, holder.attrs) for holder in self._holders(anchor))
         return next((value for value in values if value is not None), None)
 
     def _outer_axes(self) -> dict[str, Field]:
@@ -155,6 +172,7 @@ class Search:
 
     def _stacked(self, outer: dict[str, Field]) -> Columns:
         request = replace(self.request, axes=self.request.axes[len(outer) :], dense=False)
+        self._check_none_left_out()
         coordinates = {name: blank(field.read(), request.fill) for name, field in outer.items()}
         axes = [(name, coordinates[name], field.unit) for name, field in outer.items()]
         needed = self.request.needed(axes)
@@ -172,6 +190,20 @@ class Search:
         joined.units |= {name: field.unit for name, field in outer.items() if field.unit}
         return joined
 
+    def _check_none_left_out(self) -> None:
+        """A part that has the knots but not the values, or the reverse, must not just vanish."""
+        first, axes = self.anchors[0], self.request.axes
+        if first.node in self._by_node(axes[-1]):
+            for entry in self._outside(axes[-1]):
+                if len(self.catalogue.lineage(entry.node)) == len(
+                    self.catalogue.lineage(first.node)
+                ):
+                    raise absent(first.name, entry.node.fields, f"{entry.node.path} has no column")
+        if self.request.values is None:
+            names = [set(anchor.node.fields) for anchor in self.anchors]
+            if partial := set.union(*names) - set.intersection(*names):
+                warn(f"not every part has {listing(sorted(partial))}, so it is left out")
+
     def _part(self, anchor: Entry, request: Request) -> Columns:
         values = {name: self._required(name, anchor) for name in request.values or ()}
         if not request.axes:
@@ -187,7 +219,13 @@ class Search:
         found = {
             name: axis or self._positions(name, anchor, axes, links) for name, axis in axes.items()
         }
-        leaf = found[request.axes[-1]].dim(0) or ""
+        last = found[request.axes[-1]]
+        leaf = last.dim(0) or ""
+        if len(found) == 1 and last.is_vector and request.rows is not False:
+            in_rows = row_count(last, request.axes[0], anchor.node, request)
+            _refuse_merging(
+                len(links[leaf].offsets) - 1 if leaf in links else in_rows or 1, request
+            )
         if leaf in links and next(iter(found.values())).dim(0) != leaf:
             marks = {link.marker for link in links.values()} - set(request.values or ())
             found = {name: cf.as_rows_of(leaf, field, links) for name, field in found.items()}
@@ -256,9 +294,9 @@ def row_count(inner: Field, name: str, node: Node, request: Request) -> int | No
         return inner.shape[0] if inner.shape else None
     if inner.dim(0) or request.rows is False:
         return None
-    spare = {
-        key: field for key, field in node.fields.items() if kind_of(key) and field is not inner
-    }
+    spare = plain_markers(
+        {k: f for k, f in node.fields.items() if f is not inner}, inner.shape[0], None
+    )
     chosen = chosen_marker(node.fields, request)
     found = find_offsets(node.fields if chosen else spare, name, inner.shape[0], None, chosen)
     return None if found is None else len(found[1]) - 1
@@ -283,16 +321,20 @@ def _as_one_record(values: dict[str, Field], request: Request) -> Columns:
     return columns
 
 
+def _refuse_merging(rows: int, request: Request) -> None:
+    if rows > 1 and len(request.axes) == 1:
+        raise TableError(
+            f"{request.axes[0]!r} has {rows} rows: put the axis that tells them apart before it, "
+            f"or {ROW_NUMBER!r} to number them"
+        )
+
+
 def _without_lone_row(columns: Columns, request: Request) -> Columns:
     """A table stored in a single record of vectors is that record's elements."""
     first = columns[request.axes[0]]
     if not isinstance(first, Ragged):
         return columns
-    if len(first) > 1 and len(request.axes) == 1:
-        raise TableError(
-            f"{request.axes[0]!r} has {len(first)} rows: put the axis that tells them apart "
-            f"before it, or {ROW_NUMBER!r} to number them"
-        )
+    _refuse_merging(len(first), request)
     for name, data in columns.items():
         if isinstance(data, Ragged) and not np.array_equal(data.offsets, first.offsets):
             raise TableError(f"the rows of {name!r} and {request.axes[0]!r} differ in length")

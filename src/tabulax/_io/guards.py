@@ -15,6 +15,10 @@ MOST_EXPANSION, HARMLESS = 2000, 256 * 2**20
 PROGRESS_DELAY = 1.0
 
 
+class TooBig(TableError):
+    """The size limit was reached."""
+
+
 class Budget:
     """The bytes that reading may still allocate."""
 
@@ -31,7 +35,7 @@ class Budget:
         plausible = max(HARMLESS, MOST_EXPANSION * self._on_disk)
         limit = min(DEFAULT_LIMIT, plausible) if self._given is None else self._given
         if self._spent + size > limit:
-            raise TableError(
+            raise TooBig(
                 f"{what} would bring the size read to {self._spent + size:,} bytes, from "
                 f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. Read less with values= "
                 "or select=, or raise max_bytes= if the file is sound"
@@ -40,6 +44,9 @@ class Budget:
     def spend(self, size: int, what: str) -> None:
         self.check(size, what)
         self._spent += size
+
+    def refund(self) -> None:
+        self._spent = 0
 
 
 @contextmanager
@@ -50,7 +57,7 @@ def blaming(place: Any) -> Iterator[None]:
     except TableError as error:
         if str(error).startswith(f"{place}: "):
             raise
-        raise TableError(f"{place}: {error}") from error.__cause__
+        raise type(error)(f"{place}: {error}") from error.__cause__
 
 
 @contextmanager

@@ -50,6 +50,15 @@ def scalar_attr(name: str, attrs: Mapping[str, Any]) -> Any:
     return np.ravel(value)[0].item() if value is not None and np.size(value) == 1 else None
 
 
+def list_attr(name: str, attrs: Mapping[str, Any]) -> np.ndarray | None:
+    """An attribute that can be an axis: a list of numbers. None if there is none."""
+    key = match(name, attrs)
+    value = None if key is None else plain_attrs({name: attrs[key]}, most=2**31).get(name)
+    if not isinstance(value, list) or np.ndim(value) != 1 or len(value) < 2:
+        return None
+    return np.asarray(attrs[key or ""])
+
+
 def short_names(paths: Iterable[str]) -> dict[str, str]:
     """For each path, the shortest ending that tells it from the others."""
     endings = {path: _endings(path) for path in paths}

@@ -12,7 +12,7 @@ from tabulax._io.arrays import blank
 from tabulax._io.guards import blaming, progress
 from tabulax._io.names import match, scalar_attr, short_names
 from tabulax._io.request import Request
-from tabulax._io.source import UNDECLARED, Columns, Field, Node, plain_attrs
+from tabulax._io.source import UNDECLARED, Columns, Field, Node, plain_attrs, summary_attrs
 from tabulax._io.stack import as_one_row, stack
 
 PART_NAME = "part"
@@ -59,7 +59,7 @@ def all_columns(root: Node, request: Request) -> Columns:
     columns = _merged(found)
     only = [node for nodes in families.values() for node in nodes]
     for node in [root, *(only if len(only) == 1 else [])]:
-        columns.attrs |= plain_attrs(node.attrs)
+        columns.attrs |= summary_attrs(node.attrs)
     return columns
 
 
@@ -71,11 +71,11 @@ def node_columns(node: Node, request: Request) -> Columns:
         fields = _declared_rows(fields) or _flat_rows(fields, request)
     columns = Columns()
     for name, field in fields.items():
-        marks = field.dtype.kind in "iu" and delimiters.kind_of(name)
-        columns.add(name, field.read() if marks else blank(field.read(), request.fill), field.unit)
+        fill = request.sentinels(padded=any(len(f.shape) > 1 for f in fields.values()))
+        columns.add(name, blank(field.read(), fill), field.unit)
     if request.rows is not False:
         _cut_by_counts(columns, fields, request)
-        _cut_missing_ends(columns, fields, node.attrs)
+        _cut_unwritten_ends(columns, fields, node.attrs, request)
     return columns
 
 
@@ -156,30 +156,31 @@ def _cut_by_counts(columns: Columns, fields: dict[str, Field], request: Request)
                 columns[name] = delimiters.keep_slots(data, used)
 
 
-def _cut_missing_ends(columns: Columns, fields: dict[str, Field], attrs: Mapping) -> None:
-    """Drop the slots that all arrays of a shape leave unwritten, unless they are holes."""
+def _cut_unwritten_ends(
+    columns: Columns, fields: dict[str, Field], attrs: Mapping, request: Request
+) -> None:
+    """Drop the slots that all arrays of a shape leave unwritten, unless they are a grid's holes."""
     features = any(key.lower().replace("_", "") == "featuretype" for key in attrs)
-    groups = defaultdict(list)
+    filler = 0 if 0 in request.fill else np.nan
+    groups: dict[tuple, dict[str, np.ndarray]] = defaultdict(dict)
     for name, data in columns.items():
         if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "iuf":
-            groups[data.shape, fields[name].dims[:2]].append(name)
-    for ((_, width), dims), names in groups.items():
-        ends = [delimiters.lengths_before(columns[name], np.nan) for name in names]
-        lengths = np.max(ends, axis=0)
-        axes = [f for f in fields.values() if f.is_vector and f.shape == (width,)]
-        gridded = any(f.dim(0) == dims[1] for f in axes) if dims[1:] and dims[1] else bool(axes)
-        gridded = gridded and (bool(dims[1:]) or len(axes) > (len(lengths) == width))
-        short = (lengths < width).any()
-        if (features and (short or not gridded)) or (
-            short and not gridded and not dims[1:] and _has_knots(columns, names)
-        ):
-            for name in names:
-                used = np.arange(width) < lengths[:, None]
-                columns[name] = delimiters.keep_slots(columns[name], used)
-
-
-def _has_knots(columns: Columns, names: list[str]) -> bool:
-    return any(not (np.diff(columns[name], axis=1) < 0).any() for name in names)
+            groups[data.shape, fields[name].dim(1)][name] = data
+    for ((count, width), dim), arrays in groups.items():
+        lengths = np.max([delimiters.lengths_before(data, filler) for data in arrays.values()], 0)
+        used = np.arange(width) < lengths[:, None]
+        along = [f for f in fields.values() if f.shape == (width,) and f.dim(0) in (dim, None)]
+        gridded = len(along) > (dim is None and count == width)
+        filled = request.fill or any("fill_value" in fields[name].attrs for name in arrays)
+        knots = any(((np.diff(data) >= 0) | ~used[:, 1:]).all() for data in arrays.values())
+        if not used.all():
+            padded = features or (knots and not gridded)
+        else:
+            padded = not gridded and (features or (knots and bool(filled) and dim is None))
+        if padded:
+            columns.update(
+                {name: delimiters.keep_slots(data, used) for name, data in arrays.items()}
+            )
 
 
 def _is_index(node: Node, count: int) -> bool:

@@ -1,16 +1,15 @@
 """`read` and `read_columns`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from tabulax._build import from_columns, from_grid
 from tabulax._errors import TableError, listing, warn
 from tabulax._host import in_one_unit
 from tabulax._io.arrange import Grid
@@ -22,9 +21,7 @@ from tabulax._io.plain import PART_NAME, all_columns, fold_ragged_groups
 from tabulax._io.request import Request
 from tabulax._io.source import Columns, Node
 from tabulax._io.stack import as_one_row, refuse_overlap, stack, warn_of_partial
-
-if TYPE_CHECKING:
-    from tabulax._table import Table
+from tabulax._table.table import Table
 
 
 def read(
@@ -101,7 +98,12 @@ def read_columns(
     request = make_request(None, None, None, rows, fill, {})
     opener = Opener(Budget(max_bytes), part, names, request)
     if _is_one_file(path):
-        return opener.columns(path)
+        columns = opener.columns(path)
+        if not any(
+            data.size if isinstance(data, np.ndarray) else len(data) for data in columns.values()
+        ):
+            raise TableError(f"{path}: it names {listing(columns)}, but holds no records")
+        return columns
     paths, keys = _listed(path)
     parts = [
         (str(one), as_one_row(opener.columns(one))) for one in progress(paths, "reading files")
@@ -118,9 +120,9 @@ def make_request(
         many = isinstance(given, Iterable) and not isinstance(given, str)
         return tuple(given) if many else () if given is None else (given,)
 
-    def settings(option: str) -> set[str]:
+    def by_axis(option: str) -> dict[str, Any]:
         given = options.get(option)
-        return set(map(str, listed(given.values() if isinstance(given, Mapping) else given)))
+        return dict(given) if isinstance(given, Mapping) else dict.fromkeys(axes, given)
 
     axes, select = listed(axes), dict(select or {})
     if not all(isinstance(name, str) for name in (*axes, *listed(values))):
@@ -135,14 +137,12 @@ def make_request(
         select,
         listed(fill),
         None if rows is True else rows,
-        margin=int(bool(settings("method") & {"pchip", "cubic"})),
-        holes="hole" in settings("missing"),
+        methods=by_axis("method"),
+        holes="hole" in by_axis("missing").values(),
     )
 
 
 def build(columns: Columns, request: Request, values: Any, options: Mapping[str, Any]) -> Table:
-    from tabulax._build import from_columns, from_grid
-
     units = {name: unit for name, unit in columns.units.items() if name in columns}
     options = {
         **options,
@@ -152,11 +152,12 @@ def build(columns: Columns, request: Request, values: Any, options: Mapping[str,
     if isinstance(columns, Grid):
         options.pop("missing", None)
         knots = {name: columns.pop(name) for name in request.axes}
-        table = from_grid(knots, columns[values] if isinstance(values, str) else columns, **options)
+        table = from_grid(knots, dict(columns), **options)
+        table = table[values] if isinstance(values, str) else table
     else:
         named = values if isinstance(values, str) else request.values and list(request.values)
         table = from_columns(columns, list(request.axes), named, **options)
-    return table.select(**request.select) if request.select else table
+    return table.select(request.select) if request.select else table
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ class Opener:
 
     @contextmanager
     def open(self, path: Any) -> Iterator[Node]:
-        with open_tree(path, self.budget, self.names, self.request.fill) as (_, root):
+        with open_tree(path, self.budget, self.names, self.request.fill) as root:
             root = root if self.part is None else _narrowed(root, self.part)
             refused = [
                 f"{node.path_of(name)!r} {why}"
@@ -204,7 +205,7 @@ def _narrowed(root: Node, part: str | int) -> Node:
     if not name:
         raise absent(str(part), (node.path for node in nodes), "there is no HDU or group")
     chosen = [node for node in nodes if name in (node.path, *node.aliases)]
-    return Node(attrs=root.attrs, children=chosen)
+    return Node(attrs=root.attrs, children=chosen, format=root.format)
 
 
 def _is_one_file(path: Any) -> bool:

@@ -16,9 +16,13 @@ class Request:
     select: Mapping[str, Any] = field(default_factory=dict)
     fill: tuple[Any, ...] = ()
     rows: str | bool | None = None
-    margin: int = 0  # knots wanted beyond those that bracket a range
+    methods: Mapping[str, Any] = field(default_factory=dict)
     holes: bool = False  # whether knots are shared, so that dropping records could drop a knot
     dense: bool = True  # whether a grid may stay a grid
+
+    def sentinels(self, padded: bool) -> list[Any]:
+        """Zero is too common a value to stand for a missing one as well as for padding."""
+        return [item for item in self.fill if item != 0 or not padded]
 
     def needed(self, axes: Sequence[tuple[str, np.ndarray, str | None]]) -> np.ndarray | None:
         """The records to read, given (name, coordinates, unit) of the axes that run along them.
@@ -51,26 +55,27 @@ class Request:
             labels = np.ravel(choice)
             known = labels.dtype.kind == "U" and np.isin(labels, coordinates).all()
             return np.isin(coordinates, labels) if known else everything
-        is_range = isinstance(choice, tuple) and len(choice) == 2
-        items = choice if isinstance(choice, tuple | list) else [choice]
-        given = [item for item in items if item is not None]
-        numbers = [in_unit(item, unit, f"the selection of {name!r}") for item in given]
-        if not numbers or any(number.dtype.kind not in "iuf" for number in numbers):
+        what, method = f"the selection of {name!r}", self.methods.get(name)
+        if method == "exact" and not isinstance(choice, tuple):
+            labels = np.ravel(in_unit(choice, unit, what))
+            if labels.dtype.kind not in "iuf":
+                return everything
+            near = np.isclose(coordinates[:, None], labels[None, :], rtol=1e-6, atol=0)
+            return near.any(axis=1) if near.any(axis=0).all() else everything
+        ends = list(choice) if isinstance(choice, tuple | list) or np.ndim(choice) else [choice] * 2
+        ends = [np.asarray(np.nan) if end is None else in_unit(end, unit, what) for end in ends]
+        if len(ends) != 2 or any(end.ndim or end.dtype.kind not in "iuf" for end in ends):
             return everything
-        flat = np.concatenate([np.ravel(number) for number in numbers])
-        if not is_range:
-            near = [np.isclose(coordinates, label, rtol=1e-6, atol=0) for label in flat]
-            return np.any(near, axis=0) if all(map(np.any, near)) else everything
-        low = -np.inf if choice[0] is None else flat[0]
-        high = np.inf if choice[1] is None else flat[-1]
-        x = coordinates.astype(np.float64)
-        return self._from(x, low, parents) & self._from(-x, -high, parents)
+        x, (low, high) = coordinates.astype(np.float64), map(float, ends)
+        margin = int(method in ("pchip", "cubic"))
+        return _from(x, low, parents, margin) & _from(-x, -high, parents, margin)
 
-    def _from(self, x: np.ndarray, low: float, parents: np.ndarray) -> np.ndarray:
-        """Each parent's knots, from the last one that is not above `low`."""
-        below = x <= low
-        for _ in range(1 + self.margin):
-            bound = np.full(parents.max(initial=0) + 1, -np.inf)
-            np.maximum.at(bound, parents[below], x[below])
-            below = x < bound[parents]
-        return ~below
+
+def _from(x: np.ndarray, low: float, parents: np.ndarray, margin: int) -> np.ndarray:
+    """Each parent's knots, from `margin` before the last one that is not above `low`."""
+    below = x <= low
+    for _ in range(1 + margin):
+        bound = np.full(parents.max(initial=0) + 1, -np.inf)
+        np.maximum.at(bound, parents[below], x[below])
+        below = x < bound[parents]
+    return ~below

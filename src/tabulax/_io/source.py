@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from tabulax._host import as_array
 from tabulax._ragged import Ragged
 
 # For each leading dimension, the positions wanted; None stands for all of them.
 Index = tuple[np.ndarray | None, ...]
 # The prefix of a dimension that we named ourselves, such as the rows of a FITS table.
 UNDECLARED = "#"
+MOST_ATTRS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +42,11 @@ class Field:
     @classmethod
     def holding(cls, data: Any, **details: Any) -> Field:
         """A field over an array or a `Ragged` that is already in memory."""
+        data = data if isinstance(data, Ragged) else as_array(data, "an attribute")
 
         def load(rows: np.ndarray | None, *rest: slice) -> Any:
-            return (data if rows is None else data[rows]) if not rest else _cut(data, rows, rest)
+            chosen = data if rows is None else data[rows]
+            return chosen[(slice(None), *rest)] if rest else chosen
 
         if isinstance(data, Ragged):
             return cls((len(data),), data.values.dtype, load, ragged=True, **details)
@@ -85,6 +90,7 @@ class Node:
     children: list[Node] = field(default_factory=list)
     aliases: tuple[str, ...] = ()
     refused: dict[str, str] = field(default_factory=dict)
+    format: str = ""
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -142,5 +148,6 @@ def plain_attrs(attrs: Mapping[str, Any], most: int = 64) -> dict[str, Any]:
     return plain
 
 
-def _cut(data: np.ndarray, rows: np.ndarray | None, rest: tuple[slice, ...]) -> np.ndarray:
-    return data[(slice(None) if rows is None else rows, *rest)]
+def summary_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """What a table keeps of a header. Some run to thousands of checksums."""
+    return plain_attrs(dict(islice(attrs.items(), MOST_ATTRS)))

@@ -1,0 +1,45 @@
+"""`from_xarray`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tabulax._errors import TableError
+from tabulax._io.gather import Search
+from tabulax._io.guards import Budget
+from tabulax._io.netcdf import dataset_node
+from tabulax._io.read import build, make_request
+from tabulax._io.suggest import declared_axes
+from tabulax._table.table import Table
+
+
+def from_xarray(
+    dataset: Any,
+    axes: str | Sequence[str] | None = None,
+    values: str | Sequence[str] | None = None,
+    *,
+    select: Mapping[str, Any] | None = None,
+    rows: str | bool | None = None,
+    fill: Any = None,
+    **options: Any,
+) -> Table:
+    """Build a table from an xarray `Dataset` or `DataArray`, dense or ragged as CF lays down.
+
+    `axes` defaults to the dimensions, each by its coordinate. A `DataArray` gives a table of
+    arrays. Units and attributes are carried over, and times become the numbers that their file
+    held. The other keywords are those of `read`.
+    """
+    import xarray
+
+    if isinstance(dataset, xarray.DataArray):
+        values = "values" if dataset.name is None else str(dataset.name)
+        dataset = dataset.to_dataset(name=values).assign_attrs(dataset.attrs)
+    if not isinstance(dataset, xarray.Dataset):
+        raise TableError(f"expected an xarray Dataset or DataArray, not {type(dataset).__name__}")
+    root = dataset_node(dataset, Budget(float("inf")))
+    if axes is None:
+        named = [values] if isinstance(values, str) else values
+        axes = declared_axes(root, named, [str(name) for name in dataset.coords])
+        if axes is None:
+            raise TableError("the axes cannot be told from the coordinates: name them with axes=")
+    request = make_request(axes, values, select, rows, fill, options)
+    return build(Search(root, request).columns(), request, values, options)

@@ -1,0 +1,216 @@
+"""HDF5 files, netCDF-4 among them, as a tree of fields."""
+
+import io
+import math
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tabulax._errors import TableError
+from tabulax._io.arrays import record_fields, stored_field
+from tabulax._io.guards import Budget, decoding
+from tabulax._io.source import Field, Node, natural_order, plain_attrs
+
+_BOOKKEEPING = re.compile(
+    r"CLASS|NAME|(DIMENSION|REFERENCE)_LIST|DIMENSION_LABELS|_N(etcdf4|CProp).*"
+)
+_NOT_AXES = re.compile(r"dimensions?|dims|shape|chunks|.*range|_.*|missing_value", re.IGNORECASE)
+_LEADS_OUT = "leads out of the file, and is not followed"
+
+
+@contextmanager
+def open_hdf5(path: Path, budget: Budget) -> Iterator[Node]:
+    with decoding("the HDF5 file"):
+        file = h5py.File(path, "r")
+    with file:
+        with decoding("the HDF5 file"):
+            root = _Walk(budget).tree(file)
+        yield root
+
+
+class _Walk:
+    """Visits hard links only: a soft link is resolved by name, so that none can lead outside."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.groups: set[Any] = set()
+        self.soft_links: list[tuple[Node, str, str]] = []
+        self.scales: dict[Any, Field] = {}
+
+    def tree(self, file: h5py.File) -> Node:
+        root = self._group(file, "")
+        fields = {f"/{n.path_of(name)}": f for n in root.walk() for name, f in n.fields.items()}
+        inside = {f"/{node.path}" for node in root.walk()}
+        for node, name, target in self.soft_links:
+            if target in fields:
+                node.fields[name] = fields[target]
+            elif target not in inside:
+                node.refused[name] = "links to nothing in the file, and is not followed"
+        return root
+
+    def _group(self, group: h5py.Group, path: str) -> Node:
+        self.groups.add(group.id)
+        node = Node(path, attrs=_attrs(group))
+        for name in sorted(group, key=natural_order):
+            link = group.get(name, getlink=True)
+            if isinstance(link, h5py.SoftLink):
+                target = posixpath.normpath(posixpath.join("/", path, link.path))
+                self.soft_links.append((node, name, target))
+            elif not isinstance(link, h5py.HardLink):
+                node.refused[name] = _LEADS_OUT
+            elif isinstance(item := group[name], h5py.Dataset):
+                self._dataset(item, name, node)
+            elif isinstance(item, h5py.Group) and item.id not in self.groups:
+                node.children.append(self._group(item, node.path_of(name)))
+        return node
+
+    def _dataset(self, dataset: h5py.Dataset, name: str, node: Node) -> None:
+        if _is_outside(dataset):
+            node.refused[name] = _LEADS_OUT
+        elif dataset.shape is None or _is_placeholder(dataset):
+            return
+        elif dataset.dtype.names:
+            path, array = node.path_of(name), _Native(dataset, self.budget)
+            node.children.append(
+                Node(path, record_fields(array, path, self.budget), _attrs(dataset))
+            )
+        elif dataset.is_scale:
+            node.fields[name] = self._scale(dataset)
+        elif not h5py.check_ref_dtype(dataset.dtype):
+            node.fields[name] = self._with_axes(dataset)
+
+    def _field(self, dataset: h5py.Dataset, **details: Any) -> Field:
+        base = _vlen_base(dataset.dtype)
+        if base is not None:
+            details |= {"ragged": True, "dtype": base}
+        # HDF5 reports a fill value of zero when none was set, so zero proves nothing.
+        filled = dataset.dtype.kind in "iuf" and dataset.fillvalue
+        attrs = ({"fill_value": dataset.fillvalue} if filled else {}) | _attrs(dataset)
+        array, what = _Native(dataset, self.budget), f"dataset {dataset.name!r}"
+        return stored_field(array, what, self.budget, attrs, **details)
+
+    def _scale(self, scale: h5py.Dataset) -> Field:
+        if scale.id not in self.scales:
+            label = plain_attrs({"name": scale.attrs.get("NAME", "")}).get("name")
+            dims = (scale.name.lstrip("/"),)
+            self.scales[scale.id] = self._field(scale, dims=dims, aliases=(label,) if label else ())
+        return self.scales[scale.id]
+
+    def _with_axes(self, dataset: h5py.Dataset) -> Field:
+        dims: list[str | None] = []
+        coords = {}
+        for dim in dataset.dims:
+            scales = [scale for scale in dim.values() if not _is_outside(scale)]
+            dims.append(scales[0].name.lstrip("/") if scales else None)
+            for scale in (scale for scale in scales if not _is_placeholder(scale)):
+                axis = self._scale(scale)
+                if axis.dims[0] != dims[-1] or dim.label:
+                    axis = axis.derive(dims=(dims[-1],), aliases=(*axis.aliases, dim.label))
+                coords[posixpath.basename(scale.name)] = axis
+        field = self._field(dataset, dims=tuple(dims), coords=coords)
+        return field if any(dims) else _with_attribute_axes(field)
+
+
+def _with_attribute_axes(field: Field) -> Field:
+    """Attach the attributes that are as long as a dimension. `Parameter2` is the second."""
+    arrays = {
+        name: value
+        for name, value in field.attrs.items()
+        if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "iuf"
+        if len(value) in field.shape and not _NOT_AXES.fullmatch(name)
+    }
+    dims: list[str | None] = [None] * len(field.shape)
+    for name in sorted(arrays, key=lambda name: not name.startswith("Parameter")):
+        places = [at for at, n in enumerate(field.shape) if n == len(arrays[name]) and not dims[at]]
+        places = [at for at in places if name == f"Parameter{at + 1}"] or places
+        if len(places) == 1:
+            dims[places[0]] = name
+    labels = plain_attrs(field.attrs)
+    coords = {
+        name: Field.holding(
+            knots,
+            dims=(name,) if name in dims else (),
+            aliases=(str(labels[f"{name}_Name"]),) if f"{name}_Name" in labels else (),
+        )
+        for name, knots in arrays.items()
+    }
+    return field.derive(dims=tuple(dims), coords=coords) if coords else field
+
+
+class _Native:
+    """A dataset whose variable-length rows are checked before they are read, and come out right."""
+
+    def __init__(self, dataset: h5py.Dataset, budget: Budget) -> None:
+        self._dataset, self._budget = dataset, budget
+        self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
+
+    def __getitem__(self, index: Any) -> Any:
+        base = _vlen_base(self.dtype)
+        if base is not None and len(self.shape) == 1:
+            self._check_lengths(index[0], base)
+        data = self._dataset[index]
+        for name in self.dtype.names or ():
+            _mend_byte_order(data[name], self.dtype[name])
+        _mend_byte_order(data, self.dtype)
+        return data
+
+    def _check_lengths(self, rows: slice, base: np.dtype) -> None:
+        """HDF5 allocates whatever length a row declares, so look at the stored lengths first."""
+        dataset = self._dataset
+        start, count = dataset.id.get_offset(), self.shape[0]
+        if start is None or dataset.id.get_storage_size() != 16 * count:
+            return
+        lengths = np.memmap(dataset.file.filename, "<u4", "r", start, (count, 4))[rows, 0]
+        if int(lengths.max(initial=0)) * base.itemsize > dataset.file.id.get_filesize():
+            row = rows.start + lengths.argmax()
+            raise TableError(f"row {row} of {dataset.name!r} declares more than the file holds")
+        self._budget.check(math.floor(lengths.sum(dtype=float)) * base.itemsize, repr(dataset.name))
+
+
+def _mend_byte_order(rows: Any, dtype: np.dtype) -> None:
+    base = _vlen_base(dtype)
+    if base is not None and not base.isnative and _h5py_mislabels_byte_order():
+        for row in rows.flat if rows.dtype == object else [rows]:
+            row.byteswap(inplace=True)
+
+
+@cache
+def _h5py_mislabels_byte_order() -> bool:
+    """Whether h5py hands over foreign variable-length bytes as if they were native."""
+    foreign = np.dtype("f4").newbyteorder()
+    with h5py.File(io.BytesIO(), "w") as file:
+        dataset = file.create_dataset("probe", (1,), h5py.vlen_dtype(foreign))
+        dataset[0] = np.array([1, 2], foreign)
+        return bool(dataset[0][0] != 1)
+
+
+def _vlen_base(dtype: np.dtype) -> np.dtype | None:
+    base = h5py.check_vlen_dtype(dtype)
+    return base if isinstance(base, np.dtype) else None
+
+
+def _is_outside(dataset: h5py.Dataset) -> bool:
+    """Whether the numbers lie elsewhere. Even a virtual dataset's shape may open other files."""
+    return dataset.is_virtual or bool(dataset.external)
+
+
+def _is_placeholder(dataset: h5py.Dataset) -> bool:
+    """Whether netCDF made this only to stand for a dimension that has no coordinates."""
+    name = plain_attrs({"name": dataset.attrs.get("NAME", "")}).get("name")
+    return str(name).startswith("This is a netCDF dimension")
+
+
+def _attrs(item: Any) -> dict[str, Any]:
+    attrs = {}
+    for name in item.attrs:
+        if not _BOOKKEEPING.fullmatch(name):
+            with suppress(TypeError):  # a type that NumPy has no equivalent for
+                attrs[name] = item.attrs[name]
+    return attrs

@@ -1,0 +1,158 @@
+"""The tables that docs/reading.md builds from real files, against an independent read."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import h5py
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+from astropy.io import fits
+from astropy.table import Table
+from file_samples import as_lists
+
+import tabulax as tx
+
+PAGE = Path(__file__).parents[2] / "docs" / "reading.md"
+
+
+@pytest.fixture(scope="module")
+def page(shared):
+    names = {}
+    three_times = pytest.warns(tx.TableWarning, match="'energy' has the knot 0.02 three")
+    with contextlib.chdir(shared / "data"), jax.enable_x64(True), three_times:
+        for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
+            exec(block, names)
+    return names
+
+
+@pytest.fixture(autouse=True)
+def among_the_files(shared, monkeypatch, x64):
+    monkeypatch.chdir(shared / "data")
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-300, equal_nan=False)
+
+
+def assert_rows(table, rows):
+    """`rows` holds (outer coordinates, knots, values). Checked between each pair of knots."""
+    points, expected = [], []
+    for outer, knots, values in rows:
+        knots, values = np.asarray(knots, float), np.asarray(values, float)
+        wide = np.diff(knots) > 1e-6 * np.abs(knots[1:])
+        points += [(*outer, x) for x in ((knots[1:] + knots[:-1]) / 2)[wide]]
+        expected.append(((values[1:] + values[:-1]) / 2)[wide])
+    at = {name: np.array(x) for name, x in zip(table.axes, zip(*points, strict=True), strict=True)}
+    assert_same(table(at), np.concatenate(expected))
+
+
+def test_phabs(page):
+    data = fits.getdata("curves/xsect_phabs_angr.fits")
+    assert_rows(page["phabs"], [((), data["ENERGY"], data["SIGMA"])])
+    assert page["phabs"].units == {"energy": "keV", "sigma": "cm^2"}
+    assert_same(page["soft"](energy=0.5), page["phabs"](energy=0.5))
+
+
+def test_claret(page):
+    data = fits.getdata("grids/claret2017_table25.fits")
+    found = page["claret"]({name: data[name].astype(float) for name in page["claret"].axes})
+    assert sorted(found) == sorted(data.names[4:])
+    for name, values in found.items():
+        assert_same(values, data[name])
+
+
+def test_rauch(page):
+    with fits.open("grids/stellib_Rauch.grid.fits") as (image, nodes):
+        at = {name: nodes.data[name].astype(float) for name in page["rauch"].axes}
+        assert_same(page["rauch"](at), image.data[:-1])
+
+
+def test_cloudy(page):
+    with h5py.File("grids/CloudyData_noUVB.h5") as file:
+        rates = file["CoolingRates/Primordial/Cooling"]
+        density, temperature = (rates.attrs[k].astype(float) for k in ("Parameter1", "Temperature"))
+        found = page["cooling"](hden=density[:, None], Temperature=temperature[None, :])
+        assert_same(found, rates[:])
+    everything = tx.read("grids/CloudyData_noUVB.h5", ["hden", "Temperature"])
+    assert sorted(everything.values) == ["MMW", "Metals/Cooling", "Primordial/Cooling"]
+
+
+def test_filter_library(page):
+    labels = page["library"].knots("filter")
+    assert len(labels) == 89
+    with h5py.File("curves/filter_library.h5") as file:
+        curves = [file[label] for label in labels]
+        rows = [((n,), c["wavelength"][:], c["transmission"][:]) for n, c in enumerate(curves)]
+    assert_rows(page["library"], rows)
+
+
+def test_filters(page):
+    labels = page["filters"].knots("band")
+    curves = [Table.read(f"curves/filters/{label}.ecsv") for label in labels]
+    rows = [((n,), c["wavelength"].to("AA").value, c["response"]) for n, c in enumerate(curves)]
+    assert len(rows) == 34
+    assert_rows(page["filters"], rows)
+
+
+def test_nist(page):
+    curves = [np.loadtxt(f"curves/nist/z{z:02}.csv", delimiter=",").T for z in range(1, 93)]
+    rows = [((z,), curve[0], curve[1]) for z, curve in enumerate(curves, 1)]
+    assert_rows(page["nist"].with_options(scale={"energy": "linear", "mu/rho": "linear"}), rows)
+
+
+def test_apec_continuum(page):
+    with fits.open("apec/apec_v3.0.9_coco.fits.gz") as hdus:
+        rows = [
+            ((float(kT), int(z)), energy[:count], continuum[:count])
+            for kT, hdu in zip(hdus[1].data["kT"], hdus[2:], strict=True)
+            for z, count, energy, continuum in zip(
+                *(hdu.data[name] for name in ("Z", "N_Cont", "E_Cont", "Continuum")), strict=True
+            )
+        ]
+    assert_rows(page["continuum"], rows)
+
+
+def test_white_dwarf_tracks(page):
+    tracks = [np.loadtxt(path).T for path in Path("tracks/wd_basti10").iterdir()]
+    assert_rows(page["tracks"]["log(Teff)"], [((t[1, 0],), t[0], t[2]) for t in tracks])
+
+
+@pytest.mark.parametrize(
+    ("name", "skip", "column", "position"),
+    [("mesa.history", 6, "star_age", 2), ("BaSTI_isoc_z0.0200.dat.gz", 0, "Mini", 1)],
+)
+def test_other_text(name, skip, column, position):
+    expected = np.loadtxt(f"tracks/{name}", skiprows=skip)[:, position]
+    assert_same(tx.read_columns(f"tracks/{name}")[column], expected)
+
+
+def test_every_container_gives_its_columns(page):
+    assert len(page["columns"]) == len(list(Path("containers").iterdir()))
+    for name, columns in page["columns"].items():
+        if name.endswith("hdf5"):
+            with h5py.File(f"containers/{name}") as file:
+                assert {k: as_lists(v) for k, v in columns.items()} == {
+                    k: as_lists(v[:]) for k, v in file.items()
+                }
+            continue
+        engine = "zarr" if "zarr" in name else "h5netcdf" if "_cr-" in name else "scipy"
+        with xr.open_dataset(f"containers/{name}", engine=engine, decode_times=False) as data:
+            column = next(k for k in ("humidity", "q", "lon") if k in data)
+            np.testing.assert_equal(as_lists(columns[column]), as_lists(cf_rows(data, column)))
+
+
+def cf_rows(data, column):
+    values = data[column].values
+    for marker in data.variables.values():
+        if marker.attrs.get("sample_dimension") == data[column].dims[0]:
+            return np.split(values, np.cumsum(marker.values))[:-1]
+    for marker in data.variables.values():
+        if "instance_dimension" in marker.attrs:
+            count = data.sizes[marker.attrs["instance_dimension"]]
+            return [values[marker.values == row] for row in range(count)]
+    if "time" in data and data.time.ndim == 2:
+        return [row[~np.isnan(times)] for row, times in zip(values, data.time.values, strict=True)]
+    return values

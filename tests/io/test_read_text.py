@@ -1,0 +1,130 @@
+"""Text as people save it gives the clean result, or names the cause."""
+
+import gzip
+
+import numpy as np
+import pytest
+from astropy.table import MaskedColumn, Table
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tabulax as tx
+
+CLEAN = {"T": [1.5, 2.25, 1000.0], "L": [-0.02, 4.0, 6.5]}
+CSV = "T,L\n1.5,-0.02\n2.25,4\n1000,6.5\n"
+SPACED = CSV.replace(",", "   ")
+EUROPEAN = CSV.replace(",", ";").replace(".", ",")
+SAME = {
+    "csv": CSV,
+    "spaces": SPACED,
+    "tabs": CSV.replace(",", "\t"),
+    "pipes": CSV.replace(",", " | "),
+    "comma and space": CSV.replace(",", ", "),
+    "semicolons": CSV.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "decimal commas and spaces": SPACED.replace(".", ","),
+    "quoted decimal commas": 'T,L\n"1,5","-0,02"\n"2,25",4\n1000,"6,5"\n',
+    "excel hint": "sep=;\n" + EUROPEAN,
+    "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "cr": CSV.replace("\n", "\r"),
+    "utf-16": CSV.encode("utf-16"),
+    "latin-1 title": ("Bédard, table 1\n" + CSV).encode("latin-1"),
+    "gzip": gzip.compress(CSV.encode()),
+    "blank rows": "\n" + CSV.replace("\n", "\n,\n\n"),
+    "title": "Cooling curve\n" + SPACED,
+    "title with numbers": "Table 2\n\n3 rows in 1998\n" + SPACED,
+    "padded title": "Cooling curve;\n;\n" + EUROPEAN,
+    "comments": "# made by\n% a code\n" + CSV.replace("4\n", "4 # odd\n# old\n"),
+    "commented header": "# two words\n#\n# " + SPACED,
+    "rule": SPACED.replace("L\n", "L\n--- ----\n"),
+    "ruler": "1 2\n" + SPACED,
+    "trailing delimiter": CSV.replace("\n", ",\n"),
+    "trailing delimiter in records": CSV.replace("\n", ",\n").replace("L,", "L"),
+    "repeated header": CSV.replace("4\n", "4\nT,L\n"),
+    "fortran": "T L\n1.5D0 -2.0d-2\n2.25E+00 4.\n1.0+003 +6.5\n",
+    "unicode minus": CSV.replace("-", "\u2212"),
+    "units": CSV.replace("T,L", "T [K],L (W)"),
+    "units and spaces": SPACED.replace("T   L", "T [K] L [W]"),
+    "units row": CSV.replace("L\n", "L\nK,erg/s\n"),
+}
+REFUSED = {
+    "1 2\n3 4\n": "names=",
+    "Dear reader\nno table\n": "no table",
+    "T,L\n1,2\n3\n5,6\n": "line 3",
+    "T,L\n1\n3,4\n5,6\n": "line 2",
+    "T,L\n1,2\n3,4\n5,6,7\n": "line 4",
+    "T,L\n1,2\n3,4\n5": "line 4",
+    "T,L\n1,x\n3,4\n5,6\n": "line 2",
+    "T L\n1 2\n3 *****\n5 6\n": r"line 3.*fill='\*",
+    "T,L\n1,5,2,5\n2,5,3,5\n": "4 columns",
+    "T\tL\n1\t1,234\n2\t5,678\n": "line 2.*thousands",
+    "T;L\n1,5;1.234\n2;5\n": "line 2.*decimal mark",
+    "T;L\n1,5;1.234,5\n2;5\n": "line 2.*thousands",
+    'T,L\n1,"1,234.5"\n2,5\n': "line 2.*thousands",
+}
+
+
+def columns_of(content, folder, **keywords):
+    (folder / "table").write_bytes(content.encode() if isinstance(content, str) else content)
+    return tx.read_columns(folder / "table", **keywords)
+
+
+def lists(columns):
+    return {name: data.tolist() for name, data in columns.items()}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_the_same_table_however_it_is_saved(variant, tmp_path):
+    columns = columns_of(SAME[variant], tmp_path)
+    assert lists(columns) == CLEAN
+    assert columns.units.get("T") == ("K" if "units" in variant else None)
+
+
+@pytest.mark.parametrize("content", REFUSED)
+def test_what_is_wrong_or_ambiguous_is_named(content, tmp_path):
+    with pytest.raises(tx.TableError, match=f"table: .*{REFUSED[content]}"):
+        columns_of(content, tmp_path)
+
+
+@pytest.mark.parametrize("head", ["", "a,b\n", "# a comment\n", "A title\n"])
+def test_names_supply_or_replace_the_header(head, tmp_path):
+    assert lists(columns_of(head + CSV[4:], tmp_path, names=["T", "L"])) == CLEAN
+    with pytest.raises(tx.TableError, match="2 different names"):
+        columns_of(head + CSV[4:], tmp_path, names=["T"])
+
+
+def test_labels_gaps_and_sentinels(tmp_path):
+    text = 'ion,x,y\nNa,1,-9999\n"Fe, II",2,\nC IV,3,NA\nO,4,***\nN,5,7\n'
+    columns = columns_of(text, tmp_path, fill=[-9999, "***"])
+    assert columns["ion"].tolist() == ["Na", "Fe, II", "C IV", "O", "N"]
+    np.testing.assert_array_equal(columns["y"], [np.nan] * 4 + [7])
+
+
+def test_a_bad_cell_matters_only_in_a_column_that_is_read(tmp_path):
+    (tmp_path / "a").write_text("x y z\n0 0 1\n1 2 ?\n2 4 3\n3 6 4\n")
+    assert float(tx.read(tmp_path / "a", "x", "y")(x=1.5)) == 3
+
+
+def test_a_header_alone_is_an_empty_row_but_no_table(tmp_path):
+    with pytest.raises(tx.TableError, match="no records"):
+        columns_of("T,L\n", tmp_path)
+    (tmp_path / "full").write_text(CSV)
+    rows = tx.read_columns([tmp_path / "table", tmp_path / "full"])["T"]
+    assert [row.tolist() for row in rows] == [[], CLEAN["T"]]
+
+
+def test_ecsv_declares_units_masks_and_metadata(tmp_path):
+    y = MaskedColumn([1, 2], mask=[False, True], unit="erg / s")
+    Table({"x": [0.5, 1.5], "y": y}, meta={"band": "g"}).write(tmp_path / "a", format="ascii.ecsv")
+    columns = tx.read_columns(tmp_path / "a")
+    np.testing.assert_array_equal(columns["y"], [1, np.nan])
+    assert (columns.units, columns.attrs["band"]) == ({"y": "erg / s"}, "g")
+
+
+@given(
+    rows=st.lists(st.tuples(*[st.floats(allow_nan=False)] * 3), min_size=1, max_size=8),
+    delimiter=st.sampled_from([",", ";", "\t", " "]),
+)
+def test_any_numbers_come_back_exactly(rows, delimiter, tmp_path):
+    text = "\n".join(delimiter.join(map(str, row)) for row in [("a", "b", "c"), *rows])
+    assert list(zip(*columns_of(text, tmp_path).values(), strict=True)) == rows
