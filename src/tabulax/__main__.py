@@ -1,0 +1,7 @@
+"""`python -m tabulax`."""
+
+import sys
+
+from tabulax._cli import main
+
+sys.exit(main())
