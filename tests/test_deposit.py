@@ -94,9 +94,9 @@ def test_sharp_lines_on_and_beside_every_edge(dtype, grid):
 
 
 def test_many_lines_conserve_flux(x64):
-    positions, strengths, sigma = random_lines(1, n=20_000)
-    strengths[3000:17_000] = 0
-    edges = np.linspace(-30, 40, 301)
+    positions, strengths, sigma = random_lines(1, n=70_000)
+    strengths[3000:60_000] = 0
+    edges = np.linspace(-30, 40, 101)
     flux = tx.deposit(positions, strengths, edges, sigma)
     assert_allclose(flux.sum(), strengths.sum(), rtol=1e-14)
     assert_allclose(flux, every_line_on_every_bin(positions, strengths, edges, sigma), atol=1e-10)

@@ -1,12 +1,12 @@
 """Lines put into bins: each whole into its own bin, then its Gaussian tails across the edges."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tabulax._kernels.normal import REACH
+from tabulax._kernels.search import search
 from tabulax._kernels.tails import Pairs, tails
-
-# In sigmas: the flux beyond is below the precision's rounding step. It stays in the last bin.
-REACH = {"float32": 6.0, "float64": 8.0}
 
 
 def deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | float = 0.0) -> Array:
@@ -40,7 +40,7 @@ def _pairs(positions: Array, sigma: Array, edges: Array, broad: Array) -> Pairs:
     positions, sigma = jnp.where(broad, positions, 0), jnp.where(broad, sigma, 1)
     # However narrow a line is, it reaches an edge that it lies on.
     reach = REACH[sigma.dtype.name] * sigma + jnp.finfo(sigma.dtype).eps * jnp.abs(positions)
-    first, end = _edges_up_to(edges, jnp.stack([positions - reach, positions + reach]))
+    first, end = (_edges_up_to(edges, positions + way * reach) for way in (-1, 1))
     return Pairs(first, jnp.where(broad, end - first, 0), positions, sigma, edges)
 
 
@@ -55,14 +55,9 @@ def _edges_up_to(edges: Array, x: Array) -> Array:
     linear, log = _guess(edges, x), _guess(*(jnp.log(v.astype(jnp.float32)) for v in (edges, x)))
     lowest = jnp.where(log[1] < linear[1], log[0], linear[0])
     width = jnp.minimum(log[1], linear[1])
-    steps = 32 - lax.clz(width)
-
-    def halve(step: Array, count: Array) -> Array:
-        more = jnp.minimum(count + (1 << (steps - 1 - step)), n)
-        last = edges.at[more - 1].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jnp.where(last <= x, more, count)
-
-    return lax.fori_loop(jnp.int32(0), steps, halve, lowest)
+    # With a knot before the first edge, a knot's index is the count of edges up to it.
+    knots = jnp.pad(edges, (1, 0), constant_values=-jnp.inf)
+    return jax.vmap(lambda low, x: search(knots, low, n, x, width, window=2))(lowest, x)
 
 
 def _guess(edges: Array, x: Array) -> tuple[Array, Array]:

@@ -8,7 +8,6 @@ of unknown length. Hence a primitive. The derivatives of one order are made of t
 the transpose visits the same pairs, so each of its rules is the primitive again.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +17,12 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-TILE = 8  # consecutive edges that one line takes at a time
-CHUNK = 512  # tiles worked on together
-BLOCK = 8192  # lines whose tiles are numbered together
+from tabulax._kernels.normal import tail_and_density
+from tabulax._kernels.search import take
+
+TILE = 6  # consecutive edges that one line takes at a time
+CHUNK = 8192  # the most tiles worked on together
+BLOCK = 65536  # lines whose tiles are numbered together
 
 
 class Pairs(NamedTuple):
@@ -52,9 +54,9 @@ def _split(operands: Sequence[Any]) -> tuple[Pairs, Sequence[Any]]:
 
 
 def _profiles(offset: Array, sigma: Array, orders: Sequence[int]) -> list[Array]:
-    z = offset * (1 / sigma)
-    tail = 0.5 * lax.erfc(jnp.abs(z) * math.sqrt(0.5))
-    series = [jnp.where(offset > 0, -tail, tail), jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)]
+    z = jnp.clip(offset / sigma, -40, 40)  # the density is zero by then, and stays so times z
+    tail, density = tail_and_density(jnp.abs(z))
+    series = [jnp.where(offset > 0, -tail, tail), density]
     for k in range(1, max(orders)):
         series.append(-z * series[k] - (k - 1) * series[k - 1])
     return [series[k] for k in orders]
@@ -85,7 +87,7 @@ def _sum_over_tiles(
     """Work through every line's tiles, of which it has `most` at most, in bounded memory."""
     n_lines = len(pairs.count)
     block = min(BLOCK, n_lines, 2**30 // most)  # a block's tiles are counted in int32
-    chunk = min(CHUNK, block * most)
+    chunk = min(CHUNK, max(block // 4, 128), block * most)  # a short list leaves few lanes idle
     tiles = jnp.pad(lax.div(pairs.count + (TILE - 1), jnp.int32(TILE)), (0, -n_lines % block))
 
     def add_block(sums: list[Array], item: tuple[Array, Array]) -> tuple[list[Array], None]:
@@ -94,9 +96,9 @@ def _sum_over_tiles(
 
         def add_chunk(index: Array, sums: list[Array]) -> list[Array]:
             tile = index * chunk + jnp.arange(chunk, dtype=jnp.int32)
-            owner = jnp.searchsorted(ends[:-1], tile, side="right")
+            owner = jnp.minimum(_owners(ends - index * chunk, chunk), block - 1)
             # Tiles past the block's last lie beyond their line's count, and add nothing.
-            skipped = (tile - _take(ends - tiles, owner)) * TILE
+            skipped = (tile - take(ends - tiles, owner)) * TILE
             line = first_line + owner
             return _add_tiles(sums, pairs, vectors, orders, to_edges, line, skipped)
 
@@ -105,6 +107,12 @@ def _sum_over_tiles(
     zeros = [jnp.zeros_like(pairs.edges if to_edges else pairs.positions) for _ in orders]
     first_lines = jnp.arange(0, n_lines, block, dtype=jnp.int32)
     return lax.scan(add_block, zeros, (first_lines, tiles.reshape(-1, block)))[0]
+
+
+def _owners(ends: Array, n: int) -> Array:
+    """For each of the tiles 0 to n - 1, how many lines have ended: cheaper than n searches."""
+    marks = jnp.zeros(n, jnp.int32).at[ends].add(1, mode="drop", wrap_negative_indices=False)
+    return jnp.sum(ends < 0, dtype=jnp.int32) + jnp.cumsum(marks, dtype=jnp.int32)
 
 
 def _add_tiles(
@@ -119,34 +127,31 @@ def _add_tiles(
     """Add one tile of each of some lines, which starts `skipped` edges after the line's first."""
     real = line < len(pairs.count)
     line = jnp.where(real, line, 0)
-    first, count, position, sigma = (_take(array, line) for array in pairs[:4])
+    first, count, position, sigma = (take(array, line) for array in pairs[:4])
     left = jnp.where(real, count - skipped, 0)
     start = jnp.where(left > 0, first + skipped, 0)
-    reached = jnp.arange(TILE, dtype=jnp.int32)[None, :] < left[:, None]
-    profiles = _profiles(_tiles_at(pairs.edges, start) - position[:, None], sigma[:, None], orders)
+    reached = jnp.arange(TILE, dtype=jnp.int32)[:, None] < left[None, :]
+    profiles = _profiles(_tiles_at(pairs.edges, start) - position[None, :], sigma[None, :], orders)
     added = []
     for total, vector, profile in zip(sums, vectors, profiles, strict=True):
-        source = _take(vector, line)[:, None] if to_edges else _tiles_at(vector, start)
+        source = take(vector, line)[None, :] if to_edges else _tiles_at(vector, start)
         terms = jnp.where(reached, source * profile, 0)
         if to_edges:
             added.append(_add_at(total, start, terms))
         else:
-            added.append(total.at[line].add(terms.sum(1), mode="promise_in_bounds"))
+            # Written out, this sum is several times faster than a reduction over so few.
+            per_line = sum(terms[k] for k in range(TILE))
+            added.append(total.at[line].add(per_line, mode="promise_in_bounds"))
     return added
 
 
-def _take(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _tiles_at(array: Array, start: Array) -> Array:
-    axes = lax.GatherDimensionNumbers((1,), (), (0,))
-    return lax.gather(array, start[:, None], axes, (TILE,), mode="promise_in_bounds")
+    return take(array, start[None, :] + jnp.arange(TILE, dtype=jnp.int32)[:, None])
 
 
 def _add_at(array: Array, start: Array, tiles: Array) -> Array:
     axes = lax.ScatterDimensionNumbers((1,), (), (0,))
-    return lax.scatter_add(array, start[:, None], tiles, axes, mode="promise_in_bounds")
+    return lax.scatter_add(array, start[:, None], tiles.T, axes, mode="promise_in_bounds")
 
 
 def _shapes(*operands: Any, orders: tuple[int, ...], to_edges: bool) -> list[Any]:
