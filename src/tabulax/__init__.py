@@ -1,13 +1,14 @@
 """Ragged, holed and scattered model tables as differentiable JAX functions."""
 
 from tabulax import astro
-from tabulax._build import from_columns, from_grid, from_rows
+from tabulax._build import from_columns, from_grid, from_points, from_rows
 from tabulax._errors import TableError, TableWarning
 from tabulax._io.from_xarray import from_xarray
 from tabulax._io.read import read, read_columns
 from tabulax._ragged import Padded, Ragged
 from tabulax._table.batch import pad, stack, unstack
 from tabulax._table.deposit import deposit
+from tabulax._table.edges import rebin
 from tabulax._table.interp import interp
 from tabulax._table.table import Table
 
@@ -21,12 +22,14 @@ __all__ = [
     "deposit",
     "from_columns",
     "from_grid",
+    "from_points",
     "from_rows",
     "from_xarray",
     "interp",
     "pad",
     "read",
     "read_columns",
+    "rebin",
     "stack",
     "unstack",
 ]

@@ -2,6 +2,7 @@
 
 from tabulax._build.columns import from_columns
 from tabulax._build.grid import from_grid
+from tabulax._build.points import from_points
 from tabulax._build.rows import from_rows
 
-__all__ = ["from_columns", "from_grid", "from_rows"]
+__all__ = ["from_columns", "from_grid", "from_points", "from_rows"]

@@ -245,6 +245,6 @@ def _one_value_each(
     return [data[first] for data in columns.values()]
 
 
-def finish(plan: Plan, levels: Sequence[Level], flat: Sequence[Any], named: bool) -> Table:
+def finish(plan: Plan, levels: Sequence[Any], flat: Sequence[Any], named: bool) -> Table:
     contents = Contents((), (), plan.form).holding(levels, flat)
     return plan.table(levels, contents.values, named)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ def _lean_left(
     unit = jnp.where(leans, widths[here - 1], 1)
 
     def window(items: Sequence[Array]) -> list[Array]:
-        return [jnp.where(leans, a, b) for a, b in zip(items[:-1], items[1:], strict=True)]
+        return [jnp.where(leans, a, b) for a, b in pairwise(items)]
 
     t = jnp.where(leans, 1 + divide(t, unit), t)
     return window(values), t, [divide(width, unit) for width in window(widths)]

@@ -65,6 +65,7 @@ class Rows(abc.ABC):
         width = self._width(width)
         buffer, starts = self._flat()
         xp: Any = jnp if is_traced(self) or isinstance(buffer, Array) else np
+        starts = xp.asarray(starts)
         steps = xp.arange(width, dtype=starts.dtype)[None, :]
         mask = steps < self.lengths[:, None].astype(starts.dtype)
         if len(buffer) == 0:

@@ -1,6 +1,7 @@
 """Per-row reductions of a flat buffer."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,13 +34,20 @@ def reduce_rows(values: Array, starts: Array, lengths: Array, how: str, maybe_em
     position = jnp.arange(size, dtype=starts.dtype)
     row = jnp.cumsum(jnp.zeros_like(position).at[starts].add(1, mode="drop")) - 1
     used = position < (starts + lengths)[row]
-    # Reduce short runs first: one running float32 sum drifts over a long row.
-    runs = rows + size // _RUN
-    run = jnp.where(used, row + position // _RUN, runs)
-    row_of_run = jnp.full(runs, rows, row.dtype).at[run].set(row, mode="drop")
-    result = _SEGMENT[how](_SEGMENT[how](values, run, runs), row_of_run, rows)
+    result = reduce_runs(values, row, rows, how, used)
 
     count = lengths.reshape(-1, *[1] * (values.ndim - 1))
     if how == "mean":
         result = result / jnp.maximum(count, 1).astype(result.dtype)
     return jnp.where(count > 0, result, jnp.nan) if needs_nan else result
+
+
+def reduce_runs(values: Array, row: Array, rows: int, how: str, used: Any = True) -> Array:
+    """Reduce the `used` values of each row, given row numbers that never fall."""
+    if values.dtype != jnp.float32 or len(values) <= 4 * _RUN:
+        return _SEGMENT[how](values, jnp.where(used, row, rows), rows)
+    # Short runs first: one running float32 sum drifts over a long row.
+    runs = rows + len(values) // _RUN
+    run = jnp.where(used, row + jnp.arange(len(values), dtype=row.dtype) // _RUN, runs)
+    row_of_run = jnp.full(runs, rows, row.dtype).at[run].set(row, mode="drop")
+    return _SEGMENT[how](_SEGMENT[how](values, run, runs), row_of_run, rows)

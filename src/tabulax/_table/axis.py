@@ -67,6 +67,9 @@ class Axis:
     def renamed(self, names: Mapping[str, str]) -> Self:
         return replace(self, name=names[self.name])
 
+    def coordinates(self, name: str) -> Any:
+        return self.knots
+
     def row(self, parent: Any) -> Row:
         if self.shared:
             parent, start, length = 0, jnp.int32(0), self.lengths[0]

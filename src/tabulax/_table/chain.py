@@ -9,8 +9,9 @@ from jax import Array
 
 from tabulax._errors import TableError, listing
 from tabulax._table.axis import Axis, static
+from tabulax._table.cloud import Cloud
 
-Link = Axis
+Link = Axis | Cloud
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tabulax._ragged.offsets import row_of_each, spans
 from tabulax._table import attrs
 from tabulax._table.axis import Axis
 from tabulax._table.chain import Chain, Form
+from tabulax._table.cloud import Cloud
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,32 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Points:
+    """Scattered points, which can only be a table's first level."""
+
+    cloud: Cloud
+    complete = False
+
+    @property
+    def name(self) -> str:
+        return self.cloud.name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.cloud.names
+
+    def count(self, parents: int) -> int:
+        return self.cloud.count
+
+    def simplified(self) -> "Points":
+        return self
+
+
+@dataclass(frozen=True)
 class Contents:
     """`values` has an array for each of the form's columns, led by `node_shape`."""
 
-    levels: tuple[Level, ...]
+    levels: tuple[Level | Points, ...]
     values: tuple[Any, ...]
     form: Form
     attrs: dict[str, Any] = field(default_factory=dict)
@@ -99,7 +122,7 @@ class Contents:
     def node_shape(self) -> tuple[int, ...]:
         """The grid's shape for a complete grid; otherwise the nodes in one dimension."""
         if all(level.complete for level in self.levels):
-            return tuple(len(level.knots) for level in self.levels)
+            return tuple(len(level.knots) for level in self.levels if isinstance(level, Level))
         return (self.counts[-1],)
 
     @property
@@ -118,8 +141,13 @@ def unpack(chain: Chain) -> Contents:
     """The contents of a table, without its padding. `fixed` and `summed` are left out."""
     if is_traced(chain.single("take apart").links):
         raise TableError("this needs the table's knots, which are traced here: do it outside jit")
-    levels, slots = [], np.zeros(1, np.int64)
+    levels: list[Level | Points] = []
+    slots = np.zeros(1, np.int64)
     for number, link in enumerate(chain.links, 1):
+        if isinstance(link, Cloud):
+            levels.append(Points(link))
+            slots = np.arange(link.count)
+            continue
         whole = number == len(chain.links) and _is_compact(chain)
         level, slots = _unpack_axis(link, slots, numbered=not whole)
         levels.append(level)

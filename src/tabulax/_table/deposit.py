@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +9,8 @@ from jax import Array
 from tabulax._errors import TableError
 from tabulax._host import as_float, is_traced, unit_of
 from tabulax._kernels import lines
+from tabulax._kernels.compiled import compiled
+from tabulax._table.edges import as_edges
 
 
 def deposit(positions: Any, strengths: Any, edges: Any, sigma: Any = 0.0) -> Array:
@@ -36,23 +37,26 @@ def deposit(positions: Any, strengths: Any, edges: Any, sigma: Any = 0.0) -> Arr
         TableError: If shapes or units disagree, the edges fall, or a width is negative.
     """
     unit = unit_of(edges)
-    edges = as_float(edges, "edges", unit)
+    edges = as_edges(edges, unit)
     positions = as_float(positions, "positions", unit)
     strengths = as_float(strengths, "strengths", unit_of(strengths))
     sigma = as_float(sigma, "sigma", unit)
-    _check_shapes(positions, strengths, edges, sigma)
-    if not is_traced(edges):
-        _check_edges(np.asarray(edges))
-    if not is_traced(sigma):
-        widths = np.asarray(sigma)
-        if (widths < 0).any():
-            raise TableError(f"sigma must not be negative, but reaches {np.nanmin(widths):g}")
-        if not widths.any():
-            sigma = None
-    return _deposit(positions, strengths, edges, sigma)
+    _check_shapes(positions, strengths, sigma)
+    return _deposit(positions, strengths, edges, as_sigma(sigma))
 
 
-@jax.jit
+def as_sigma(sigma: Any) -> Array | None:
+    """Widths for a kernel; None if every line is known to be sharp."""
+    sigma = as_float(sigma, "sigma")
+    if is_traced(sigma):
+        return sigma
+    widths = np.asarray(sigma)
+    if (widths < 0).any():
+        raise TableError(f"sigma must not be negative, but reaches {np.nanmin(widths):g}")
+    return sigma if widths.any() else None
+
+
+@compiled
 def _deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | None) -> Array:
     dtype = np.result_type(positions.dtype, strengths.dtype, edges.dtype)
     positions = jnp.atleast_1d(positions).astype(dtype)
@@ -60,9 +64,7 @@ def _deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | No
     return lines.deposit(positions, strengths, edges.astype(dtype), 0 if sigma is None else sigma)
 
 
-def _check_shapes(positions: Array, strengths: Array, edges: Array, sigma: Array) -> None:
-    if edges.ndim != 1 or len(edges) < 2:
-        raise TableError(f"edges must be a list of two or more, but have shape {edges.shape}")
+def _check_shapes(positions: Array, strengths: Array, sigma: Array) -> None:
     if positions.ndim > 1:
         raise TableError(
             f"positions must be one list, but have shape {positions.shape}: "
@@ -74,13 +76,3 @@ def _check_shapes(positions: Array, strengths: Array, edges: Array, sigma: Array
                 f"{name} must be one number or one for each of the {positions.size} positions, "
                 f"but has shape {array.shape}"
             )
-
-
-def _check_edges(edges: np.ndarray) -> None:
-    wrong = np.flatnonzero(~(edges[1:] >= edges[:-1]))
-    if wrong.size:
-        i = wrong[0]
-        raise TableError(
-            f"edges must not fall or be NaN, but edge {i} is {edges[i]:g} and the next is "
-            f"{edges[i + 1]:g}: sort them"
-        )

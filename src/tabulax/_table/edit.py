@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from tabulax._errors import TableError, listing
-from tabulax._host import as_float, in_unit, is_real, is_traced, to_device, unit_of
+from tabulax._host import as_float, convert, in_unit, is_real, is_traced, to_device, unit_of
 from tabulax._kernels.smooth import exp, with_slope
 from tabulax._table import attrs as metadata
 from tabulax._table import options
 from tabulax._table.chain import Chain, Column
-from tabulax._table.contents import unpack
+from tabulax._table.contents import Level, unpack
 from tabulax._table.pack import device_values
 from tabulax._table.rooms import pack_like
 
@@ -101,7 +101,8 @@ def with_options(
         return chain
     contents = unpack(chain)
     for level in contents.levels:
-        if level.name in new_kind and level.rule.method == "exact" and level.repeats().any():
+        exact = isinstance(level, Level) and level.rule.method == "exact"
+        if exact and level.name in new_kind and level.repeats().any():  # type: ignore[union-attr]
             raise TableError(f"axis {level.name!r} repeats a knot, so it cannot be 'exact'")
     contents = replace(contents, form=replace(contents.form, layout=layout))
     return replace(pack_like(contents, chain), fixed=chain.fixed, summed=chain.summed)
@@ -125,6 +126,16 @@ def with_columns(chain: Chain, names: Sequence[str], bare: bool) -> Chain:
     form = replace(chain.form, columns=tuple(chain.form.columns[k] for k in indices), bare=bare)
     values = tuple(chain.values[k] for k in indices)
     return _without_stray_units(replace(chain, values=values, form=form))
+
+
+def without_column(chain: Chain, name: str, unit: str | None) -> tuple[Chain, Array]:
+    """The other columns, as one array if there is only one; and this one's values in a unit."""
+    values = physical_values(with_columns(chain, [name], bare=True))[0]
+    own = chain.unit(name)
+    if own is not None and unit is not None:
+        values = values * float(convert(1.0, own, unit, f"column {name!r}"))
+    others = [other for other in chain.form.names if other != name]
+    return with_columns(chain, others, bare=len(others) == 1), values
 
 
 def _without_stray_units(chain: Chain) -> Chain:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import equinox as eqx
 
-KINDS: dict[str, type["Model"]] = {}
+KINDS: dict[str, Any] = {}  # the classes that a file may name
 
 
 class Model(eqx.Module):

@@ -15,7 +15,7 @@ from tabulax._ragged.offsets import offsets_of, spans
 from tabulax._table import attrs
 from tabulax._table.axis import FINELY_GUIDED, Axis
 from tabulax._table.chain import Chain
-from tabulax._table.contents import Contents, Level
+from tabulax._table.contents import Contents, Level, Points
 
 LOG_REMEDY = "put it on a log scale, change its unit"
 
@@ -25,14 +25,19 @@ class Room:
     """The sizes that a level is given: its own, or more."""
 
     knots: int
-    width: int  # of a row
-    nodes: int  # that are no holes
-    labels: int  # over all rows
-    consecutive: bool
-    wide_labels: bool  # they need 64 bits
+    width: int = 1  # of a row
+    nodes: int = 1  # that are no holes
+    labels: int = 1  # over all rows
+    simplices: int = 1
+    corners: int = 1  # of a hull
+    consecutive: bool = False
+    wide_labels: bool = False  # they need 64 bits
 
     @classmethod
-    def of(cls, level: Level) -> "Room":
+    def of(cls, level: Level | Points) -> "Room":
+        if isinstance(level, Points):
+            _, simplices, corners = level.cloud.mesh.sizes
+            return cls(level.cloud.count, simplices=simplices, corners=corners)
         knots, exact = level.knots, level.rule.method == "exact"
         ragged = level.lengths is not None
         return cls(
@@ -57,9 +62,13 @@ def pack(contents: Contents, rooms: Sequence[Room] | None = None, *, mapped: boo
     """
     rooms = rooms or [Room.of(level) for level in contents.levels]
     nodes = _Nodes(count=1, size=1)
-    links = []
+    links: list[Any] = []
     for level, room in zip(contents.levels, rooms, strict=True):
         parents = nodes
+        if isinstance(level, Points):
+            links.append(level.cloud.sized(room.knots, room.simplices, room.corners))
+            nodes = _Nodes(level.cloud.count, room.knots)
+            continue
         if level.lengths is None:
             link, nodes = _pack_shared(level, room, parents)
         else:

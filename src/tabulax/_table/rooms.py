@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tabulax._errors import TableError, listing
 from tabulax._host import power_of_two, to_device
 from tabulax._table import attrs
 from tabulax._table.chain import Chain
-from tabulax._table.contents import Contents, Level
+from tabulax._table.contents import Contents, Level, Points
 from tabulax._table.pack import Room, pack
 
 # Similar tables differ more in their longest row than in their totals. Where a wide row costs no
@@ -22,9 +23,13 @@ def pack_padded(contents: Contents) -> Chain:
     rooms = []
     for level, parents in zip(contents.levels, contents.counts, strict=False):
         own = Room.of(level)
-        sizes = ("knots", "width", "nodes", "labels")
+        sizes = ("knots", "width", "nodes", "labels", "simplices", "corners")
         room = replace(own, **{size: power_of_two(getattr(own, size)) for size in sizes})  # type: ignore[arg-type]
-        if level.lengths is not None and contents.form.layout == "offsets":
+        if (
+            isinstance(level, Level)
+            and level.lengths is not None
+            and contents.form.layout == "offsets"
+        ):
             usual = min(room.knots, _ROW_ALLOWANCE * room.knots // power_of_two(parents))
             room = replace(room, width=max(room.width, usual))
         rooms.append(room)
@@ -72,9 +77,12 @@ _ASPECTS = ("axes", "axis options", "labels", "columns", "trailing shapes", "uni
 def _kind(contents: Contents) -> tuple[Sequence[object], ...]:
     form = contents.form
     return (
-        [level.name for level in contents.levels],
-        [level.rule for level in contents.levels],
-        [level.labels for level in contents.levels],
+        [level.names for level in contents.levels],
+        [
+            k.rule if isinstance(k, Level) else (k.cloud.rule, k.cloud.mesh.log)
+            for k in contents.levels
+        ],
+        [level.labels for level in contents.levels if isinstance(level, Level)],
         [*form.columns, "one array" if form.bare else "a dict"],
         [values.shape[len(contents.node_shape) :] for values in contents.values],
         form.units,
@@ -82,7 +90,9 @@ def _kind(contents: Contents) -> tuple[Sequence[object], ...]:
     )
 
 
-def _one_structure(levels: list[Level], parents: list[int]) -> list[Level]:
+def _one_structure(levels: list[Any], parents: list[int]) -> list[Any]:
+    if isinstance(levels[0], Points):
+        return levels
     if any(level.knots.dtype.kind == "f" for level in levels):
         dtype = np.result_type(*(level.knots for level in levels))
         levels = [replace(level, knots=level.knots.astype(dtype)) for level in levels]

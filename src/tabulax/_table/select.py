@@ -10,7 +10,7 @@ from tabulax._errors import TableError, listing
 from tabulax._host import in_unit
 from tabulax._kernels.stencil import CUBICS
 from tabulax._ragged.offsets import row_of_each
-from tabulax._table.contents import Contents, Level
+from tabulax._table.contents import Contents, Level, Points
 from tabulax._table.options import check_names
 
 
@@ -19,12 +19,23 @@ def select(contents: Contents, wanted: Mapping[str, Any]) -> Contents:
     return contents.holding(levels, [values[kept] for values in contents.flat_values])
 
 
-def select_nodes(contents: Contents, wanted: Mapping[str, Any]) -> tuple[list[Level], np.ndarray]:
+def select_nodes(
+    contents: Contents, wanted: Mapping[str, Any]
+) -> tuple[list[Level | Points], np.ndarray]:
     """The levels that remain, and the numbers of the nodes whose values they need."""
     check_names("select", wanted, [name for level in contents.levels for name in level.names])
     units = dict(contents.form.units)
-    levels, kept = [], np.zeros(1, np.int64)
+    levels: list[Level | Points] = []
+    kept = np.zeros(1, np.int64)
     for level, parents in zip(contents.levels, contents.counts, strict=False):
+        if isinstance(level, Points):
+            if set(level.names) & set(wanted):
+                raise TableError(
+                    "scattered points cannot be selected: choose them before from_points"
+                )
+            levels.append(level)
+            kept = np.arange(level.count(parents))
+            continue
         keeps = np.ones(len(level.knots), bool)
         if level.name in wanted:
             keeps = _knots_kept(level, wanted[level.name], units.get(level.name))

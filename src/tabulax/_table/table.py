@@ -11,12 +11,17 @@ import equinox as eqx
 from jax import Array
 
 from tabulax._errors import TableError
+from tabulax._host import as_float, in_unit, unit_of
 from tabulax._table import attrs as metadata
-from tabulax._table import edit, inspect, lookup, views
+from tabulax._table import binned, edit, invert, knots, lookup, regrid, views
 from tabulax._table.chain import Chain
 from tabulax._table.contents import unpack
+from tabulax._table.deposit import as_sigma
+from tabulax._table.edges import as_edges
+from tabulax._table.holes import fill_holes
+from tabulax._table.model import KINDS
 from tabulax._table.options import Method, Outside, Scale
-from tabulax._table.queries import as_queries, by_axis
+from tabulax._table.queries import as_number, as_queries, by_axis
 from tabulax._table.rooms import pack_like
 from tabulax._table.select import select
 
@@ -39,6 +44,11 @@ class Table(eqx.Module):
 
     _chain: Chain = eqx.field(converter=_as_chain)
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "_kind" in vars(cls):  # one of the library's own, which `load` restores
+            KINDS[vars(cls)["_kind"]] = cls
+
     def __call__(self, queries: Any = None, /, **named: Any) -> Any:
         """The values at a point, as `t(mass=m, age=a)` or `t({"Fe/H": z, ...})`.
 
@@ -59,6 +69,82 @@ class Table(eqx.Module):
             raise TableError("a list of lines has no value at a point: use deposit(edges)")
         return as_queries(chain, by_axis(chain, queries, named), complete=True)
 
+    def at(self, queries: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+        """Fix some axes, and leave a table over the rest. Nothing is computed or resampled.
+
+        Coordinates may be traced. Arrays of them broadcast with later queries, and their shape
+        leads the results of `integrate` and `deposit`.
+        """
+        return self._holding(views.at(self._chain, by_axis(self._chain, queries, named)))
+
+    def sum(self, axis: str, weights: Any = None) -> Self:
+        """The weighted sum over a label axis, as a table over the other axes.
+
+        `weights` may be traced: one for each label in ascending order (text in the order of
+        `knots`), or a mapping from some of the labels. The default is all ones. A label of zero
+        weight has no say, and neither has one that a parent node lacks.
+        """
+        return self._holding(views.summed(self._chain, axis, weights))
+
+    def integrate(self, edges: Any) -> Any:
+        """The exact integral along the last axis over each bin, once the other axes are fixed.
+
+        Each row counts as zero beyond its own ends, whatever `outside` says. Edges must ascend,
+        and may be traced. Cubics of log-scaled values, and rows blended by PCHIP along an outer
+        axis, have no closed form and are refused.
+        """
+        chain = self._chain
+        axis = binned.check_closed_form(chain, "integrate")
+        return chain.form.present(
+            binned.integrate(chain, as_edges(edges, chain.unit(axis.name)), None)
+        )
+
+    def integrate_product(self, x: Any, y: Any) -> Any:
+        """The exact integral of the row times the piecewise-linear curve through `(x, y)`.
+
+        The curve is zero beyond its ends, and `x` must ascend. Both may be traced.
+        """
+        chain = self._chain
+        axis = binned.check_closed_form(chain, "integrate")
+        x, y = as_edges(x, chain.unit(axis.name), "x"), as_float(y, "y", unit_of(y))
+        if y.shape != x.shape:
+            raise TableError(
+                f"x has shape {x.shape} but y has {y.shape}: use jax.vmap for many curves"
+            )
+        return chain.form.present(binned.integrate(chain, x, y))
+
+    def deposit(self, edges: Any, sigma: Any = 0.0) -> Any:
+        """Put the lines of the last axis (`method="lines"`) into bins, as `tabulax.deposit` does.
+
+        `sigma` is one Gaussian width, an array of them laid out as `values` is, or the name of
+        the column that holds them; that column is then left out of the result. Sharp lines have
+        no gradient with respect to the edges.
+        """
+        chain = self._chain
+        unit = chain.unit(binned.check_closed_form(chain, "deposit").name)
+        if isinstance(sigma, str):
+            chain, sigma = edit.without_column(chain, sigma, unit)
+        else:
+            sigma = in_unit(sigma, unit, "sigma")
+        nodes = chain.values[0].shape[: chain.node_rank]
+        if sigma.shape not in ((), nodes):
+            raise TableError(f"sigma must be one number or have shape {nodes}, not {sigma.shape}")
+        return chain.form.present(binned.deposit(chain, as_edges(edges, unit), as_sigma(sigma)))
+
+    def invert(self, column: Any, value: Any = None) -> Array:
+        """The coordinate on the last axis at which a monotonic column takes a value.
+
+        It is sought where all the contributing rows have knots, and is NaN if not found there. A
+        plateau gives its first coordinate, and a jump its own. A row that reverses raises a
+        `TableError`, or gives NaN when traced. A one-column table also takes `invert(value)`.
+        """
+        names = self._chain.form.names
+        if value is None and len(names) == 1 and not isinstance(column, str):
+            column, value = names[0], column
+        chain = edit.with_columns(self._chain, [column], bare=True)
+        what = f"the value of {column!r}"
+        return invert.invert(chain, as_number(in_unit(value, chain.unit(column), what), what))
+
     @property
     def axes(self) -> tuple[str, ...]:
         """The names of the axes, from outer to inner."""
@@ -70,11 +156,14 @@ class Table(eqx.Module):
         They are an array if all rows share them, a tuple for text labels, and otherwise a
         `Ragged` (or `Padded`, in that layout) with a row for each parent node.
         """
-        return inspect.knots(self._chain, axis)
+        return knots.knots(self._chain, axis)
 
     def bounds(self, axis: str) -> tuple[Array, Array]:
-        """The least and greatest knot of an axis, over all its rows."""
-        return inspect.bounds(self._chain, axis)
+        """The least and greatest knot of an axis, over all its rows.
+
+        Once all outer axes are fixed, it is the range that the contributing rows share.
+        """
+        return regrid.bounds(self._chain, axis)
 
     @property
     def values(self) -> Any:
@@ -83,7 +172,7 @@ class Table(eqx.Module):
         A complete grid's have the grid's shape. Otherwise nodes run along the first dimension in
         order of their coordinates (the first two, in the padded layout), and holes are left out.
         """
-        chain = views.settled(self._chain)
+        chain = regrid.settled(self._chain)
         return chain.form.present(edit.physical_values(chain))
 
     @property
@@ -110,11 +199,11 @@ class Table(eqx.Module):
 
         Differentiate through this to get gradients with respect to a table's values.
         """
-        return self._holding(edit.with_values(views.settled(self._chain), values))
+        return self._holding(edit.with_values(regrid.settled(self._chain, exactly=True), values))
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         """Apply a function to each column's values. Axes, units and attrs are kept."""
-        chain = views.settled(self._chain)
+        chain = regrid.settled(self._chain, exactly=True)
         values = chain.form.present([function(v) for v in edit.physical_values(chain)])
         return self._holding(edit.with_values(chain, values))
 
@@ -152,6 +241,23 @@ class Table(eqx.Module):
             chain.link(name)
         cut = pack_like(select(unpack(chain), wanted), chain)
         return self._holding(replace(cut, fixed=chain.fixed, summed=chain.summed))
+
+    def resample(self, knots: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+        """The table on a regular grid, with NaN where it has no answer.
+
+        Each axis takes its new knots, or how many to spread evenly (on its scale) between its
+        bounds. An axis that is not named keeps its knots, if its rows share them.
+        """
+        return self._holding(regrid.resample(self._chain, by_axis(self._chain, knots, named)))
+
+    def fill_holes(self, axis: str | Sequence[str] | None = None) -> Self:
+        """Fill holes by linear interpolation between the nearest nodes on either side.
+
+        `axis` names the axes to try, in order; by default every interpolated axis, last first.
+        Nothing is extrapolated. A `TableWarning` reports what was filled and what was not, and
+        the result's `attrs["filled"]` maps each axis to the coordinates of the filled nodes.
+        """
+        return self._holding(fill_holes(self._chain, axis))
 
     def _holding(self, chain: Chain) -> Self:
         """A table of this class, with any fields of its own, around another chain."""

@@ -1,5 +1,57 @@
+"""Tables with some axes bound: `at` and `sum`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tabulax._errors import TableError, listing
+from tabulax._host import as_float, is_traced, to_device
+from tabulax._table.axis import Axis
 from tabulax._table.chain import Chain
+from tabulax._table.queries import as_queries, as_query
 
 
-def settled(chain: Chain) -> Chain:
-    return chain
+def at(chain: Chain, given: Mapping[str, Any]) -> Chain:
+    if chain.links[-1].rule.method == "lines" and chain.links[-1].name in given:
+        raise TableError("a list of lines has no value at a point: use deposit(edges)")
+    queries = as_queries(chain.single("fix an axis of"), given, complete=False)
+    return replace(chain, fixed=chain.fixed | {n: _leaf(query) for n, query in queries.items()})
+
+
+def _leaf(array: Any) -> Array:
+    return array if isinstance(array, Array) else to_device(array.copy())
+
+
+def summed(chain: Chain, name: str, weights: Any) -> Chain:
+    axis = chain.single("sum").link(name)
+    if not isinstance(axis, Axis) or axis.rule.method != "exact":
+        raise TableError(
+            f'sum needs a label axis: build the table with method={{"{name}": "exact"}}'
+        )
+    every = axis.knots if axis.shared else axis.every_label
+    known = None if is_traced(every) else np.unique(np.asarray(every))
+    if isinstance(weights, Mapping):
+        labels, weights = as_query(chain, name, list(weights)), list(weights.values())
+        if known is not None and not np.isin(labels.astype(known.dtype), known).all():
+            raise TableError(
+                f"the weights name {listing(labels)}, but {name!r} has {listing(known)}"
+            )
+    else:
+        labels = every if known is None else known
+    weights = as_float(1.0 if weights is None else weights, "weights")
+    if weights.ndim == 0:
+        # The spare slots of a padded table repeat its last label.
+        weights = jnp.where(jnp.append(True, labels[1:] != labels[:-1]), weights, 0)
+    roomy = known is None and chain.room != "tight" and len(weights) <= len(labels)
+    if weights.ndim != 1 or not len(weights) or (len(weights) != len(labels) and not roomy):
+        raise TableError(
+            f"axis {name!r} has {len(labels)} labels, so it needs as many weights in their order, "
+            f"or a mapping by label; not shape {weights.shape}"
+        )
+    # In the order of their names, as JAX will put them.
+    terms = chain.summed | {name: (_leaf(labels[: len(weights)]), _leaf(weights))}
+    return replace(chain, summed=dict(sorted(terms.items())))

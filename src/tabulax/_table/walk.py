@@ -10,6 +10,7 @@ from jax import Array
 
 from tabulax._kernels.smooth import weighted_sum
 from tabulax._table.chain import Chain, Link
+from tabulax._table.cloud import Cloud
 
 # Separate gathers run faster than one stacked gather, but each must be compiled.
 _MOST_UNROLLED = 16
@@ -112,9 +113,9 @@ def at_each_point(chain: Chain, queries: Point, compute: Callable[[Point], Any])
     Nothing is broadcast in memory, so an axis is searched once for each of its own queries.
     """
     queries = {**chain.fixed, **queries}
-    shapes = {name: query.shape for name, query in queries.items()}
+    shapes = {name: jax.tree.leaves(query)[0].shape for name, query in queries.items()}
     first = chain.links[0]
-    if len(first.names) > 1:
+    if isinstance(first, Cloud):
         shapes[first.name] = jnp.broadcast_shapes(*(shapes.pop(name) for name in first.names))
         queries[first.name] = first.prepare([queries.pop(name) for name in first.names])
 

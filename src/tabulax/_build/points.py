@@ -1,0 +1,73 @@
+"""`from_points`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tabulax._build import levels as build
+from tabulax._build.columns import as_mapping, finish, read_records, sort_records
+from tabulax._build.plan import Options, value_columns
+from tabulax._build.triangulate import triangulate
+from tabulax._errors import TableError, listing
+from tabulax._kernels.stencil import Rule
+from tabulax._table.cloud import Cloud, cloud_rule
+from tabulax._table.contents import Points
+from tabulax._table.edit import check_distinct
+from tabulax._table.options import Method, Outside, Scale
+from tabulax._table.table import Table
+
+_POINT = "point number"
+
+
+def from_points(
+    points: Any,
+    values: Any,
+    *,
+    missing: str | Mapping[str, str] = "skip",
+    method: Method = "linear",
+    outside: Outside = "nan",
+    scale: Scale = "linear",
+    layout: str = "offsets",
+    units: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Table:
+    """Build a table on scattered points, linear in each simplex of their Delaunay triangulation.
+
+    Each axis is scaled to its range first, after taking logs where `scale` asks. Beyond the
+    points' hull, `outside` applies. The options are those of `from_columns`.
+
+    Args:
+        points: The coordinates on 2 to 4 axes. Further entries that hold a row for each point
+            (a `Ragged`, say) are inner axes, so that each point has its own curve.
+        values: An array or a dict of arrays with an entry for each point; with inner axes, a row.
+
+    >>> t = from_points({"x": [0, 1, 0], "y": [0, 0, 1]}, [0, 4, 8])
+    >>> float(t(x=0.25, y=0.25))
+    3.0
+    """
+    points = as_mapping(points)
+    columns, bare = value_columns(values)
+    check_distinct([*points, *columns])
+    given = Options(method, outside, scale, layout, units, attrs)
+    named = "values" if bare else list(columns)
+    plan, records = read_records(points | columns, list(points), named, given)
+    names = [name for name in points if name in records.single]
+    if names != list(points)[: len(names)] or not 2 <= len(names) <= 4:
+        raise TableError(
+            f"scattered points need 2 to 4 axes, listed before any inner ones, not {listing(names)}"
+        )
+    rules = {name: plan.rules[name] for name in names}
+    rule = cloud_rule(rules)
+    knots = [build.coordinates(name, rules[name], records.single[name]).knots for name in names]
+    coordinates = np.column_stack(knots).astype(np.float64)
+
+    # Number the distinct points as they first appear, and sort the rest under those numbers.
+    _, first, number = np.unique(coordinates, axis=0, return_index=True, return_inverse=True)
+    inner = {name: rule for name, rule in plan.rules.items() if name not in names}
+    single = {n: v for n, v in records.single.items() if n not in names} | {_POINT: first[number]}
+    numbered = replace(plan, rules={_POINT: Rule("exact")} | inner)
+    levels, flat = sort_records(replace(records, single=single), numbered, missing)
+    mesh = triangulate(coordinates[np.sort(first)], names, tuple(r.log for r in rules.values()))
+    return finish(plan, [Points(Cloud(tuple(names), rule, mesh)), *levels[1:]], flat, named=True)

@@ -1,0 +1,164 @@
+"""Exact integrals of one row's interpolant, alone or times a piecewise-linear curve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tabulax._kernels.bins import bin_sums, defect
+from tabulax._kernels.blend import bulges
+from tabulax._kernels.search import Row, take
+from tabulax._kernels.smooth import distance, divide, finite_or
+from tabulax._kernels.stencil import CUBICS, Rule
+
+Function = Callable[[Array], Array]
+Weight = tuple[Array, Array] | None  # a straight line: its value where a piece starts, and slope
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A row of single values. With `log`, they are logarithms, and the method is not a cubic."""
+
+    row: Row
+    width: int
+    value: Function  # at a position in the row
+    rule: Rule
+    log: bool
+
+
+def integrate(curve: Curve, edges: Array, heights: Array | None = None) -> Array:
+    """The integral over each bin; with `heights`, of the product with the lines that join them."""
+    row = curve.row
+    segment = jnp.where(edges >= row.knot(0, edges.dtype), jax.vmap(row.find)(edges), -1)
+
+    def piece(k: Array, low: Array, high: Array, bin: Array) -> Array:
+        if heights is None:
+            return _piece(curve, k, low, high, None, jnp.True_)
+        start, span = take(edges, bin), take(edges, bin + 1) - take(edges, bin)
+        first, second = take(heights, bin), take(heights, bin + 1)
+        slope = divide(second - first, jnp.where(span > 0, span, 1))
+        counts = (first != 0) | (second != 0)
+        return _piece(curve, k, low, high, (first + slope * (low - start), slope), counts)
+
+    sums = bin_sums(row, curve.width, edges, segment, piece)
+    return jnp.where(row.length > 0, sums, jnp.nan)
+
+
+def _piece(curve: Curve, k: Array, low: Array, high: Array, weight: Weight, counts: Array) -> Array:
+    """The integral from `low` to `high`, both in segment `k`."""
+    if curve.rule.method == "nearest":
+        return _steps(curve, k, low, high, weight, counts)
+    row, log_x = curve.row, curve.rule.log
+    left, right = row.knot(k, low.dtype), row.knot(k + 1, low.dtype)
+    width = distance(left, right, log_x)
+    width = jnp.where(width > 0, width, 1)
+    length = distance(low, high, log_x)
+    # Measuring from both ends keeps the precision of a piece beside the fainter one.
+    before, after = (divide(distance(*pair, log_x), width) for pair in ((left, low), (high, right)))
+    share = divide(length, width)
+
+    ends = curve.value(k), curve.value(row.clip(k + 1))
+    y0, y1 = map(finite_or, ends)
+    if curve.log:
+        start, rise = (after + share) * y0 + before * y1, share * (y1 - y0)
+        integral = _weighted(
+            lambda _: jnp.ones_like(low), 0, (start, rise), low, length, log_x, weight
+        )
+        integral = jnp.where(jnp.isfinite(ends[0]) & jnp.isfinite(ends[1]), integral, 0)
+        return integral + jnp.where(counts & (high > low), defect(*map(jnp.exp, ends)), 0)
+
+    cubic = curve.rule.method in CUBICS
+    if cubic:
+        far_left, far_right = row.knot(k - 1, low.dtype), row.knot(k + 2, low.dtype)
+        values = [curve.value(row.clip(k - 1)), *ends, curve.value(row.clip(k + 2))]
+        outer = (
+            divide(distance(*pair, log_x), width) for pair in ((far_left, left), (right, far_right))
+        )
+        a, b = bulges(values, *outer, curve.rule.method)  # type: ignore[call-arg]
+
+    def interpolant(s: Array) -> Array:
+        t, u = before + s * share, after + (1 - s) * share
+        return u * y0 + t * y1 + (t * u * (u * a + t * b) if cubic else 0)
+
+    integral = _weighted(interpolant, 3 if cubic else 1, None, low, length, log_x, weight)
+    return integral + jnp.where(counts & (high > low), defect(*ends), 0)
+
+
+def _steps(curve: Curve, k: Array, low: Array, high: Array, weight: Weight, counts: Array) -> Array:
+    left, right = curve.row.knot(k, low.dtype), curve.row.knot(k + 1, low.dtype)
+    middle = jnp.sqrt(left) * jnp.sqrt(right) if curve.rule.log else (left + right) / 2
+    total = jnp.zeros_like(low)
+    for position, side in ((k, jnp.less), (curve.row.clip(k + 1), jnp.greater_equal)):
+        start, end = (jnp.where(side(x, middle), x, middle) for x in (low, high))
+        value = curve.value(position)
+        value = (
+            jnp.where(jnp.isfinite(value), jnp.exp(finite_or(value)), jnp.exp(defect(value)))
+            if curve.log
+            else value
+        )
+        height = 1 if weight is None else weight[0] + weight[1] * ((start - low) + (end - low)) / 2
+        total += finite_or(value) * height * (end - start)
+        total += jnp.where(counts & (end > start), defect(value), 0)
+    return total
+
+
+def _weighted(
+    polynomial: Function,
+    degree: int,
+    exponent: tuple[Array, Array] | None,
+    low: Array,
+    length: Array,
+    log_x: bool,
+    weight: Weight,
+) -> Array:
+    """The integral over x of `polynomial(s) exp(exponent[0] + exponent[1] s) weight(x)`.
+
+    `s` runs from 0 to 1 as x goes `length` from `low` on the axis's scale.
+    """
+    if log_x:  # x = low exp(length s)
+        start, rise = exponent or (jnp.zeros_like(low), jnp.zeros_like(low))
+        plain = low * length * _mean(polynomial, degree, (start, rise + length))
+        if weight is None:
+            return plain
+        moment = low * length * _mean(polynomial, degree, (start, rise + 2 * length))
+        return weight[0] * plain + weight[1] * low * (moment - plain)
+    if weight is None:
+        return length * _mean(polynomial, degree, exponent)
+    height, slope = weight
+    return length * _mean(
+        lambda s: polynomial(s) * (height + slope * length * s), degree + 1, exponent
+    )
+
+
+def _mean(polynomial: Function, degree: int, exponent: tuple[Array, Array] | None) -> Array:
+    """The integral of `polynomial(s) exp(exponent[0] + exponent[1] s)` from 0 to 1."""
+    if exponent is None:
+        return _gauss(polynomial, degree // 2 + 1)
+    start, rise = exponent
+    # Integration by parts cancels for a gentle rise, where nine points are exact to rounding.
+    gentle = jnp.abs(rise) < 2
+    slow, fast = jnp.where(gentle, rise, 0), jnp.where(gentle, 2, rise)
+    by_points = _gauss(lambda s: polynomial(s) * jnp.exp(start + slow * s), 9)
+    by_parts, factor = jnp.zeros_like(start), 1 / fast
+    first, last = jnp.exp(start), jnp.exp(start + rise)
+    for _ in range(degree + 1):
+        by_parts += factor * (
+            polynomial(jnp.ones_like(start)) * last - polynomial(jnp.zeros_like(start)) * first
+        )
+        polynomial, factor = _derivative(polynomial), -factor / fast
+    return jnp.where(gentle, by_points, by_parts)
+
+
+def _derivative(function: Function) -> Function:
+    return lambda s: jax.jvp(function, (s,), (jnp.ones_like(s),))[1]
+
+
+def _gauss(function: Function, points: int) -> Array:
+    nodes, weights = np.polynomial.legendre.leggauss(points)
+    terms = (
+        float(w / 2) * function(float((x + 1) / 2)) for x, w in zip(nodes, weights, strict=True)
+    )  # type: ignore[arg-type]
+    return sum(terms)  # type: ignore[return-value]

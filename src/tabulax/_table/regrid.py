@@ -1,0 +1,176 @@
+"""A table evaluated on knots, and held there: `resample`, and the nodes left by `at` and `sum`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tabulax._errors import TableError, listing
+from tabulax._host import check_positive, float_dtype, is_traced, precision_of, to_device
+from tabulax._kernels.compiled import compiled
+from tabulax._kernels.stencil import CUBICS
+from tabulax._table import attrs, options
+from tabulax._table.axis import Axis
+from tabulax._table.chain import Chain, Form
+from tabulax._table.contents import Contents, Level, unpack
+from tabulax._table.lookup import stored_at, values_at
+from tabulax._table.pack import pack
+from tabulax._table.profile import Rows
+from tabulax._table.queries import as_query
+from tabulax._table.walk import Point, at_each_point
+
+
+def settled(chain: Chain, exactly: bool = False) -> Chain:
+    """A table that holds its own values. With `exactly`, it must give the same between knots."""
+    if not chain.is_view:
+        return chain
+    free = [link for link in chain.links if set(link.names) & set(chain.free)]
+    axes = [link for link in free if isinstance(link, Axis) and link.rule.method != "lines"]
+    one_point = not any(query.ndim for query in chain.fixed.values())
+    shared = all(axis.shared for axis in axes)
+    last_alone = chain.free == chain.names[-1:] and not is_traced(chain)
+    if not (free and len(axes) == len(free) and one_point and (shared or last_alone)):
+        raise TableError(
+            "after at() or sum(), this table has no nodes of its own to list: call it, use "
+            "resample(), or do this before at()"
+        )
+    blends = chain.summed or any(not k.rule.selects for k in chain.links if k.name in chain.fixed)
+    if exactly and blends and not _blend_is_linear(chain):
+        raise TableError(
+            "this blend of rows is no table on any knots, so it cannot take new values: "
+            "do this before at(), or use resample()"
+        )
+    if not shared:
+        return _on_blended_row(chain, axes[0])
+    values = on_mesh(chain, {axis.name: _both_sides(axis) for axis in axes})
+    links = tuple(replace(axis, children=None) for axis in axes)
+    return Chain(links, tuple(values), chain.attrs, _free_form(chain), len(links), chain.room)
+
+
+def _blend_is_linear(chain: Chain) -> bool:
+    ragged_nearest = chain.links[-1].rule.method == "nearest" and not chain.links[-1].shared
+    logs = chain.summed and any(column.log for column in chain.form.columns)
+    return not (logs or ragged_nearest or any(k.rule.method in CUBICS for k in chain.links))
+
+
+def _both_sides(axis: Axis) -> Any:
+    """Queries for a shared axis's knots, with the left side of a jump read from the left."""
+    if axis.rule.method == "exact":
+        return axis.knots
+    knots = axis.knots.astype(float_dtype())
+    before, after = jnp.append(knots[:1], knots[:-1]), jnp.append(knots[1:], jnp.inf)
+    return knots, jnp.where(knots == after, before, knots)
+
+
+def _on_blended_row(chain: Chain, axis: Axis) -> Chain:
+    with jax.ensure_compile_time_eval():
+        knots, say = map(np.asarray, _rows(chain))
+    knots = knots[say]
+    if not len(knots) or knots[:, 0].max() > knots[:, -1].min():
+        raise TableError(f"the table has no row along {axis.name!r} at this point")
+    x = np.unique(knots.clip(knots[:, 0].max(), knots[:, -1].min()))
+    repeated = (knots[:, 1:] == knots[:, :-1]) & (knots[:, 1:] < knots[:, -1:])
+    jumps = np.isin(x, knots[:, 1:][repeated]) & (x > x[0])
+    anchors = np.insert(x, np.flatnonzero(jumps), x[np.flatnonzero(jumps) - 1])
+    x = np.repeat(x, 1 + jumps)
+    values = on_mesh(chain, {axis.name: (x, anchors)})
+    level = Level(axis.name, axis.rule, x, float(axis.precision))
+    return pack(Contents((level,), tuple(values), _free_form(chain), attrs.decode(chain.attrs)))
+
+
+@compiled
+def _rows(chain: Chain) -> tuple[Array, Array]:
+    rows = at_each_point(chain, {}, lambda point: Rows.around(chain, point))
+    return rows.knots, rows.say
+
+
+def bounds(chain: Chain, name: str) -> tuple[Array, Array]:
+    link = chain.link(name)
+    if link.labels is not None:
+        raise TableError(f"axis {name!r} holds text, which has no bounds: see knots({name!r})")
+    if chain.is_view and chain.free == chain.names[-1:] and not link.shared:
+        return _shared_range(chain.single("bound"))
+    # Spare slots repeat real knots, so they change nothing.
+    knots = link.coordinates(name)
+    if is_traced(knots):
+        return knots.min(axis=-1), knots.max(axis=-1)
+    return to_device((np.asarray(knots).min(axis=-1), np.asarray(knots).max(axis=-1)))
+
+
+@compiled
+def _shared_range(chain: Chain) -> tuple[Array, Array]:
+    return at_each_point(chain, {}, lambda point: Rows.around(chain, point).shared_range)
+
+
+def _free_form(chain: Chain) -> Form:
+    names = {*chain.free, *chain.form.names}
+    units = {name: unit for name, unit in chain.form.units if name in names}
+    return replace(chain.form, gaps=True).with_units(units)
+
+
+@compiled
+def on_mesh(chain: Chain, knots: Point) -> list[Array]:
+    """Each column, as stored, on the grid of some knots for each free axis."""
+
+    def stored(point: Point) -> list[Array]:
+        if not chain.summed:
+            return stored_at(chain, point)
+        pairs = zip(chain.form.columns, values_at(chain, point), strict=True)
+        return [options.logarithm(v, column.name) if column.log else v for column, v in pairs]
+
+    def along(rank: int, array: Array) -> Array:
+        return array.reshape(-1, *[1] * rank)
+
+    ranks = {name: rank for rank, name in enumerate(reversed(chain.free))}
+    mesh = {name: jax.tree.map(partial(along, ranks[name]), knots[name]) for name in knots}
+    return at_each_point(chain, mesh, stored)
+
+
+def resample(chain: Chain, wanted: Mapping[str, Any]) -> Chain:
+    if chain.single("resample").links[-1].rule.method == "lines":
+        raise TableError("a list of lines cannot be resampled: use deposit(edges)")
+    if not chain.free or any(query.ndim for query in chain.fixed.values()):
+        raise TableError("resample needs a free axis, and one point on each fixed axis")
+    options.check_names("resample", wanted, chain.free)
+    contents = unpack(chain)
+    own = {level.name: level for level in contents.levels if isinstance(level, Level)}
+    levels, queries = [], {}
+    for name in chain.free:
+        level, queries[name] = _new_level(chain, name, own.get(name), wanted.get(name))
+        levels.append(level)
+    values = tuple(on_mesh(chain, queries))
+    return pack(Contents(tuple(levels), values, _free_form(chain), contents.attrs))
+
+
+def _new_level(chain: Chain, name: str, own: Level | None, knots: Any) -> tuple[Level, Any]:
+    """An axis of the new grid, and the queries for its knots."""
+    link = chain.link(name)
+    rule = link.rule_of(name)
+    if knots is None:
+        if own is None or (own.lengths is not None and rule.method != "exact"):
+            raise TableError(f"axis {name!r} has no shared knots: give it some, or their number")
+        if own.lengths is None and rule.method != "exact":
+            both = _both_sides(replace(link, knots=own.knots))  # type: ignore[arg-type, call-arg]
+            return replace(own, present=None), both
+        knots = np.unique(own.knots)
+    elif isinstance(knots, int | np.integer) and rule.method != "exact":
+        knots = (np.geomspace if rule.log else np.linspace)(*map(float, bounds(chain, name)), knots)
+    if is_traced(knots):
+        raise TableError(f"the new knots of {name!r} are traced: call the table on them instead")
+    query = np.atleast_1d(np.asarray(as_query(chain, name, knots)))
+    if query.ndim != 1 or not len(query) or not np.isfinite(query).all():
+        raise TableError(f"the new knots of {name!r} must be a list of finite numbers")
+    query = np.unique(query)
+    if rule.log:
+        check_positive(query, f"axis {name!r}")
+    if link.labels is None:
+        return Level(name, rule, query, precision_of(query)), query
+    if query[0] < 0 or query[-1] >= len(link.labels):
+        raise TableError(f"axis {name!r} has only the labels {listing(link.labels)}")
+    labels = tuple(link.labels[int(position)] for position in query)
+    return Level(name, rule, np.arange(len(labels)), 0.0, labels=labels), query
