@@ -259,6 +259,30 @@ class Table(eqx.Module):
         """
         return self._holding(fill_holes(self._chain, axis))
 
+    def to_xarray(self) -> Any:
+        """The table as an `xarray.Dataset`, which `from_xarray` reads back."""
+        from tabulax._io.to_xarray import to_xarray
+
+        return to_xarray(self)
+
+    def plot(
+        self, column: str | None = None, *, kind: str = "curves", ax: Any = None, **style: Any
+    ) -> Any:
+        """Draw a column's rows as curves, or with `kind="coverage"` the nodes and holes."""
+        from tabulax._show.plot import plot
+
+        return plot(self, column, kind, ax, **style)
+
+    def __repr__(self) -> str:
+        from tabulax._show.summary import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from tabulax._show.summary import as_html
+
+        return as_html(self)
+
     def _holding(self, chain: Chain) -> Self:
         """A table of this class, with any fields of its own, around another chain."""
         table = copy.copy(self)
