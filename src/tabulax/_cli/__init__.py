@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tabulax._cli import convert, info
+from tabulax._cli import convert, demo, info
 from tabulax._errors import TableError, TableWarning
 
 # Each has `add_parser(subparsers)`, which sets the default `run` to a function of the arguments.
 COMMANDS = [
     info,
     convert,
+    demo,
 ]
 
 

@@ -36,7 +36,7 @@ def integrate(curve: Curve, edges: Array, heights: Array | None = None) -> Array
 
     def piece(k: Array, low: Array, high: Array, bin: Array) -> Array:
         if heights is None:
-            return _piece(curve, k, low, high, None, jnp.True_)
+            return _piece(curve, k, low, high, None, jnp.asarray(True))
         start, span = take(edges, bin), take(edges, bin + 1) - take(edges, bin)
         first, second = take(heights, bin), take(heights, bin + 1)
         slope = divide(second - first, jnp.where(span > 0, span, 1))
