@@ -259,7 +259,7 @@ square = triangulate(np.array([[0, 0], [0, 1], [1, 0], [1, 1.0]]), "xy", (False,
 def named(mesh, x):
     vertices, weights, _ = locate(mesh, x, "clamp")
     return (weights[..., None] * mesh.points[vertices]).sum(1)
-x = np.float32([[0.2, 0.3], [2, 0.5], [-1, -1], [1, 1]])
+x = np.float32([[0.2, 0.3], [2, 0.5], [-1, -1], [1, 1]] * 150)
 shared_out = jax.shard_map(named, mesh=devices, in_specs=(P(), P("i")), out_specs=P("i"))
 np.testing.assert_allclose(jax.jit(shared_out)(square, x), x.clip(0, 1), atol=1e-6)
 """

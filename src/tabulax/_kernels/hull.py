@@ -82,7 +82,13 @@ def _whole_face(offsets: Array, residual: Array, tangent: Array, wanted: Array) 
 
 def highest(scores: Array) -> Array:
     """Where the first of the highest scores is."""
-    return lax.argmax(scores, 0, jnp.int32)
+    if len(scores) > 5 or scores.dtype == bool:
+        return lax.argmax(scores, 0, jnp.int32)
+    # A few comparisons fuse with the work around them, as a reduction does not.
+    index, best = jnp.int32(0), scores[0]
+    for k in range(1, len(scores)):
+        index, best = jnp.where(scores[k] > best, k, index), jnp.maximum(scores[k], best)
+    return index + jnp.zeros_like(best, jnp.int32)
 
 
 def _project(points: Array, held: Array, x: Array) -> tuple[Array, Array, Array]:

@@ -5,7 +5,7 @@ query lies most beyond. The rare walk that rounding leads astray ends in a scan 
 """
 
 import dataclasses
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,9 @@ from jax import Array, lax
 from tabulax._kernels.hull import dot, highest, nearest
 from tabulax._kernels.search import take
 
-CHUNK = 128  # queries that walk together, and so wait for the slowest among them
+CHUNK = 16384  # queries searched together, which bounds the memory
+FIRST_STEPS = 6  # enough for most walks
+PARTY = 256  # the rest go on in parties, each of which waits for its slowest member
 MOST_STEPS = 400
 MOST_SLACK = 0.02  # however thin a simplex is, no weight further below zero is put down to rounding
 
@@ -109,7 +111,7 @@ def _search(outside: str) -> Any:
 
     @jax.custom_batching.custom_vmap
     def search(mesh: Mesh, x: Array) -> _Found:
-        size = max(min(CHUNK, len(x)), 1)
+        size = max(-(-len(x) // max(-(-len(x) // CHUNK), 1)), 1)  # even shares
         chunks = jnp.pad(x, [(0, -len(x) % size), (0, 0)], constant_values=jnp.nan)
         found = lax.map(partial(_search_chunk, mesh, outside), chunks.reshape(-1, size, x.shape[1]))
         return jax.tree.map(lambda a: a.reshape(len(chunks), *a.shape[2:])[: len(x)], found)
@@ -137,17 +139,18 @@ def _search_chunk(mesh: Mesh, outside: str, x: Array) -> _Found:
 
     y = each(_working, x)
     real = ~jnp.isnan(x).any(1)
-    node = each(_nearby_node, y)
+    node = _nearby_nodes(mesh, y)
     on_node = each(_is_on, x, node)
-    simplex, inside, lost = each(_walk, y, take(mesh.home, node), real & ~on_node)
+    simplex, inside, lost = _walk(mesh, y, take(mesh.home, node), real & ~on_node)
     simplex, near = _rescue(mesh, y, simplex, lost & real & ~on_node)
     inside = real & (on_node | inside | near)
     tangent = jnp.broadcast_to(jnp.eye(x.shape[1], dtype=x.dtype), (*x.shape, x.shape[1]))
     if outside != "nan":
         moved = real & ~inside
-        landed, along = each(_onto_hull, y, moved)
-        start = jnp.where(moved, take(mesh.home, each(_nearby_node, landed)), simplex)
-        simplex, arrived, _ = each(_walk, landed, start, moved)
+        onto_hull = partial(each, _onto_hull)
+        landed, along = _in_parties(onto_hull, moved, (y,), (y, tangent + 0 * y[:, None, :]))
+        start = jnp.where(moved, take(mesh.home, _nearby_nodes(mesh, landed)), simplex)
+        simplex, arrived, _ = _walk(mesh, landed, start, moved)
         simplex, _ = _rescue(mesh, landed, simplex, moved & ~arrived)
         if outside == "clamp":
             y = jnp.where(moved[:, None], landed, y)
@@ -158,16 +161,36 @@ def _search_chunk(mesh: Mesh, outside: str, x: Array) -> _Found:
     return _Found(simplex, each(_snapped, x, weights, simplex), inside, tangent)
 
 
-def _nearby_node(mesh: Mesh, y: Array) -> Array:
-    """The node in whose cell of the tree the query lies."""
+def _in_parties(function: Any, wanted: Array, inputs: tuple[Array, ...], results: Any) -> Any:
+    """Replace the wanted rows of `results` by `function(*inputs, wanted)`, sparing the others."""
+    n = len(wanted)
+    if n <= PARTY:
+        return function(*inputs, wanted)
+    rows = jnp.arange(n, dtype=jnp.int32)
+    place = jnp.cumsum(wanted, dtype=jnp.int32)
+    queue = jnp.full(n + PARTY, n, jnp.int32)
+    queue = queue.at[jnp.where(wanted, place - 1, len(queue))].set(rows, mode="drop")
 
-    def descend(fork: Array) -> Array:
-        fork = jnp.maximum(fork, 0)  # under vmap, those that have arrived are carried along
-        right = take(y, take(mesh.split_axis, fork)) > take(mesh.split_at, fork)
-        return take(mesh.branches.ravel(), 2 * fork + right.astype(jnp.int32))
+    def serve(party: Array, results: Any) -> Any:
+        rows = lax.dynamic_slice_in_dim(queue, party * PARTY, PARTY)
+        found = function(*(take(array, jnp.minimum(rows, n - 1)) for array in inputs), rows < n)
+        return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), results, found)
 
-    root = jnp.zeros_like(y[0], jnp.int32)
-    return ~lax.while_loop(lambda fork: fork >= 0, descend, root)
+    return lax.fori_loop(jnp.int32(0), -(-place[-1] // PARTY), serve, results)
+
+
+def _nearby_nodes(mesh: Mesh, y: Array) -> Array:
+    """The node in whose cell of the tree each query lies."""
+    first = jnp.arange(0, y.size, y.shape[1], dtype=jnp.int32)
+
+    def descend(forks: Array) -> Array:
+        fork = jnp.maximum(forks, 0)
+        right = take(y.ravel(), first + take(mesh.split_axis, fork)) > take(mesh.split_at, fork)
+        below = take(mesh.branches.ravel(), 2 * fork + right.astype(jnp.int32))
+        return jnp.where(forks < 0, forks, below)
+
+    roots = jnp.zeros_like(y[:, 0], jnp.int32)
+    return ~lax.while_loop(lambda forks: forks.max() >= 0, descend, roots)
 
 
 def _is_on(mesh: Mesh, x: Array, node: Array) -> Array:
@@ -180,22 +203,33 @@ def _weights(mesh: Mesh, y: Array, simplex: Array) -> Array:
     return dot(take(mesh.slopes, simplex), y - origin) + jnp.eye(len(y) + 1, dtype=y.dtype)[0]
 
 
+def _worst_face(mesh: Mesh, y: Array, simplex: Array) -> tuple[Array, Array]:
+    """The face that a query lies most beyond, in the list of all faces, and its margin there."""
+    margins = _weights(mesh, y, simplex) + take(mesh.slack, simplex)
+    face = highest(-margins)
+    return simplex * len(margins) + face, reduce(jnp.minimum, list(margins))
+
+
 def _walk(mesh: Mesh, y: Array, start: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """Where a walk ends, whether the query is in that simplex, and whether the walk is lost."""
+    """Where each walk ends, whether the query is in that simplex, and whether the walk is lost."""
+    worst_face = jax.vmap(partial(_worst_face, mesh))
 
-    def worst_face(simplex: Array) -> tuple[Array, Array]:
-        margins = _weights(mesh, y, simplex) + take(mesh.slack, simplex)
-        return simplex * len(margins) + highest(-margins), margins.min()
+    def advance(y: Array, start: Array, wanted: Array, most: int) -> tuple[Array, Array]:
+        def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            simplex, going, steps = state
+            face, margin = worst_face(y, simplex)
+            across = take(mesh.neighbours.ravel(), face)
+            after = jnp.where(going & (margin < 0) & (across >= 0), across, simplex)
+            return after, after != simplex, steps + 1
 
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        simplex, _, steps = state
-        face, margin = worst_face(simplex)
-        across = take(mesh.neighbours.ravel(), face)
-        going = (margin < 0) & (across >= 0) & (steps < MOST_STEPS)
-        return jnp.where(going, across, simplex), going, steps + 1
+        state = start, wanted, jnp.int32(0)
+        return lax.while_loop(lambda state: state[1].any() & (state[2] < most), step, state)[:2]
 
-    simplex = lax.while_loop(lambda state: state[1], step, (start, wanted, 0 * start))[0]
-    face, margin = worst_face(simplex)
+    if len(y) > PARTY:
+        start, wanted = advance(y, start, wanted, FIRST_STEPS)
+    finish = partial(advance, most=MOST_STEPS)
+    simplex = _in_parties(finish, wanted, (y, start), (start, wanted))[0]
+    face, margin = worst_face(y, simplex)
     return simplex, margin >= 0, (margin < 0) & (margin >= -take(mesh.beyond.ravel(), face))
 
 
@@ -247,7 +281,8 @@ def _exact_weights(mesh: Mesh, y: Array, simplex: Array) -> Array:
     def correct(_: Array, weights: Array) -> Array:
         return weights + dot(slopes[1:], y - nodes[0] - dot((nodes[1:] - nodes[:1]).T, weights))
 
-    weights = lax.fori_loop(0, 3, correct, 0 * y)
+    # Simplices may be thinner, beside the rounding, in float32.
+    weights = lax.fori_loop(0, 3 if y.dtype == jnp.float32 else 2, correct, 0 * y)
     return jnp.concatenate([1 - weights.sum(keepdims=True), weights])
 
 
