@@ -23,6 +23,7 @@ from file_samples import (
     incomplete,
     indexed,
     luminosity,
+    objects,
     offsets,
     padded,
     table_hdu,
@@ -126,6 +127,37 @@ def test_undeclared_padding_is_refused_until_named(filler, tmp_path):
         tx.read(path, ["mass", "age"])
     assert_is_sample(tx.read(path, ["mass", "age"], fill=filler))
     assert as_lists(tx.read_columns(path, fill=filler)["age"]) == AGE
+
+
+def test_a_doubtful_count_warns(tmp_path):
+    knots = np.tile([1.0, 2, 3], (2, 1))
+    path = write_h5(tmp_path / "a", level=[0.0, 1.0], n=[2, 3], x=knots, y=knots)
+    with pytest.warns(tx.TableWarning, match="rows=False"):
+        assert not tx.read(path, ["level", "x"], "y").contains(level=0.0, x=3.0)
+    assert tx.read(path, ["level", "x"], "y", rows=False).contains(level=0.0, x=3.0)
+    assert tx.read(path, ["n", "x"], "y").contains(n=2.0, x=3.0)
+
+
+def test_variable_length_rows_are_cut_to_their_count(tmp_path):
+    longer = {"E_Cont": [[*row, 0] for row in AGE], "Continuum": [[*row, 0] for row in LUM]}
+    columns = {name: ("PE()", objects(rows)) for name, rows in longer.items()}
+    table_hdu(mass=("D", MASS), N_Cont=("J", counts(AGE)), **columns).writeto(tmp_path / "a")
+    assert_is_sample(tx.read(tmp_path / "a", ["mass", "E_Cont"]), ("mass", "E_Cont"), "Continuum")
+
+
+def test_counts_may_cut_rows_on_shared_knots(tmp_path):
+    path = write_h5(tmp_path / "a", x=X, y=Y, v=GRID, used=[3, 2, 3])
+    table = tx.read(path, ["x", "y"], "v", rows="used")
+    np.testing.assert_array_equal(table(x=X, y=30.0), [3001, np.nan, 3004])
+
+
+@pytest.mark.parametrize("pointer", [("J", [5, 4, 3, 2]), ("2A", ["T3", "T2", "T1", "T0"])])
+def test_an_index_table_may_name_its_hdus(pointer, tmp_path):
+    hdus = [fits.PrimaryHDU(), table_hdu("INDEX", mass=("D", MASS[::-1]), HDU=pointer)]
+    hdus += [table_hdu(f"T{n}", age=("D", AGE[n]), L=("D", LUM[n])) for n in range(4)]
+    fits.HDUList(hdus).writeto(tmp_path / "a")
+    assert_is_sample(tx.read(tmp_path / "a", ["mass", "age"]))
+    assert tx.read_columns(tmp_path / "a")["mass"].tolist() == MASS.tolist()
 
 
 def test_rows_that_nothing_names_are_numbered(tmp_path):
@@ -342,6 +374,17 @@ def test_select_changes_no_answer_within_its_range(method, missing, tmp_path, x6
     part = tx.read(path, ["a", "b"], "v", select={"a": (3.2, 4.5), "b": (1.5, 5.5)}, **options)
     at = {"a": rng.uniform(3.2, 4.5, 50), "b": rng.uniform(1.5, 5.5, 50)}
     np.testing.assert_allclose(part(at), tx.read(path, ["a", "b"], "v", **options)(at), rtol=1e-12)
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_select_reads_only_a_box_of_a_grid(saver, tmp_path):
+    x, y = np.arange(100.0), np.arange(200.0)[::-1]
+    data = xr.Dataset({"v": (("x", "y"), x[:, None] + 100 * y)}, {"x": x, "y": y})
+    SAVERS[saver](data, tmp_path / "a")
+    select = {"x": (2.5, 50), "y": (None, 15.5)}
+    with pytest.raises(tx.TableError, match="max_bytes"):
+        tx.read(tmp_path / "a", ["y", "x"], "v", max_bytes=20_000)
+    assert_is_grid(tx.read(tmp_path / "a", ["y", "x"], "v", select=select, max_bytes=20_000))
 
 
 def test_a_list_is_a_range_unless_the_axis_is_one_of_labels(tmp_path):

@@ -40,6 +40,7 @@ SAME = {
     "ruler": "1 2\n" + SPACED,
     "trailing delimiter": CSV.replace("\n", ",\n"),
     "trailing delimiter in records": CSV.replace("\n", ",\n").replace("L,", "L"),
+    "fenced": f"```csv\n{CSV}```\n",
     "repeated header": CSV.replace("4\n", "4\nT,L\n"),
     "fortran": "T L\n1.5D0 -2.0d-2\n2.25E+00 4.\n1.0+003 +6.5\n",
     "unicode minus": CSV.replace("-", "\u2212"),
@@ -54,6 +55,7 @@ REFUSED = {
     "T,L\n1\n3,4\n5,6\n": "line 2",
     "T,L\n1,2\n3,4\n5,6,7\n": "line 4",
     "T,L\n1,2\n3,4\n5": "line 4",
+    "T,L,R\n#DIV/0!,2,3\n3,4,5\n5,6,7\n": "line 2 has '#DIV/0!'",
     "T,L\n1,x\n3,4\n5,6\n": "line 2",
     "T L\n1 2\n3 *****\n5 6\n": r"line 3.*fill='\*",
     "T,L\n1,5,2,5\n2,5,3,5\n": "4 columns",
@@ -94,7 +96,7 @@ def test_names_supply_or_replace_the_header(head, tmp_path):
 
 
 def test_labels_gaps_and_sentinels(tmp_path):
-    text = 'ion,x,y\nNa,1,-9999\n"Fe, II",2,\nC IV,3,NA\nO,4,***\nN,5,7\n'
+    text = 'ion,x,y\nNa,1,-9999\n"Fe, II",2,\n"C\nIV",3,NA\nO,4,***\nN,5,7\n'
     columns = columns_of(text, tmp_path, fill=[-9999, "***"])
     assert columns["ion"].tolist() == ["Na", "Fe, II", "C IV", "O", "N"]
     np.testing.assert_array_equal(columns["y"], [np.nan] * 4 + [7])

@@ -36,12 +36,13 @@ def arrange(
     frame, dims = _frame(axes, values, request)
     fields = {name: axes.get(name) or values[name] for name in dims}
     index = tuple(_needed(dim, axes, dims, request) for dim in range(len(frame)))
+    row_shape = tuple(frame[:-1])
     frame = [size if at is None else len(at) for size, at in zip(frame, index, strict=True)]
     spanned = [[dim for dim, own in enumerate(dims[name]) if own is not None] for name in axes]
     separate = spanned == [[dim] for dim in range(len(frame))]
-    padded = len(frame) > 1 and len(spanned[-1]) > 1
+    padded = len(frame) > 1 and (len(spanned[-1]) > 1 or isinstance(request.rows, str))
     fill = request.sentinels(padded)
-    columns = Grid() if separate and len(frame) > 1 and request.dense else Columns()
+    columns = Grid() if separate and len(frame) > 1 and request.dense and not padded else Columns()
     for name, field in fields.items():
         columns.add(name, blank(_read(field, dims[name], index), fill), field.unit)
     if isinstance(columns, Grid):
@@ -50,9 +51,7 @@ def arrange(
             columns[name] = data.ravel() if name in axes else np.broadcast_to(data, shape)
         return columns
     if len(frame) > 1:
-        counts = (
-            _count_columns(others, frame, fields[[*axes][-1]], index, request) if padded else {}
-        )
+        counts = _count_columns(others, row_shape, index, request) if padded else {}
         _fold(columns, frame, dims, [*axes], counts, request)
     _settle_rows(columns, [*axes], request)
     return columns
@@ -81,7 +80,7 @@ def _divide_flat(
         _place([first, last], value) in ([(0,), (1,)], [(1,), (0,)]) for value in values.values()
     )
     chosen = chosen_marker(others, request)
-    if same_dimension or (dense and not chosen):
+    if same_dimension or dense:
         return axes, values
     spare = {key: field for key, field in others.items() if field not in axes.values()}
     if count == size and not chosen:
@@ -222,20 +221,19 @@ def _read(field: Field, dims: Dims, index: Index) -> Any:
 
 
 def _count_columns(
-    others: Mapping[str, Field], frame: list[int], knots: Field, index: Index, request: Request
+    others: Mapping[str, Field], shape: tuple[int, ...], index: Index, request: Request
 ) -> dict[str, np.ndarray]:
     """The columns that might hold the lengths of padded rows."""
     if request.rows is False:
         return {}
     chosen = chosen_marker(others, request)
-    shape = knots.shape[:-1]
     if chosen and others[chosen].shape != shape:
         raise TableError(f"{chosen!r} has shape {others[chosen].shape}, but the rows have {shape}")
     bare = delimiters.markers(others)
     return {
-        name: field.read(index[:-1]).reshape(math.prod(frame[:-1]))
+        name: field.read(index[:-1]).ravel()
         for name, field in ({chosen: others[chosen]} if chosen else others).items()
-        if field.shape == shape and len(shape) == len(frame) - 1 and not field.ragged
+        if field.shape == shape and not field.ragged
         if chosen or name in bare or field.dtype.kind in "iu"
     }
 
@@ -259,7 +257,7 @@ def _fold(
     in_rows = [name for name in columns if dims[name][-1] is not None]
     shared = sum(own is not None for own in dims[axes[-1]]) == 1
     marker, used = None, np.ones((count, width), bool)
-    if axes[-1] in in_rows and not shared:
+    if axes[-1] in in_rows and (counts or not shared):
         marker, used = _used_slots(axes, columns, in_rows, counts, request)
     for name in in_rows:
         own = [other for other in counts if delimiters.kind_of(other) == "counts"]

@@ -34,7 +34,8 @@ def stored_field(
     def load(rows: np.ndarray | None, *rest: slice) -> Any:
         with decoding(what):
             # Reading any of a chunk unpacks all of it.
-            budget.check(math.prod(chunks) * dtype.itemsize, f"one chunk of {what}")
+            if (chunk_bytes := math.prod(chunks) * dtype.itemsize) > BLOCK_BYTES:
+                budget.check(chunk_bytes, f"one chunk of {what}")
             data = read_rows(array, rows, rest, what, budget)
             if letters:
                 data = np.ascontiguousarray(data).view(f"S{shape[-1]}")[..., 0]

@@ -72,6 +72,32 @@ def split(field: Field, offsets: np.ndarray, order: np.ndarray | None = None) ->
     return field.derive(shape=(len(lengths),), load=load, ragged=True, dims=(), coords={})
 
 
+def cut_to_counts(fields: Mapping[str, Field], chosen: str | None) -> dict[str, Field]:
+    """Variable-length fields without what lies beyond the count that is named after them."""
+
+    def cut(name: str, field: Field, marker: str) -> Field:
+        def load(rows: np.ndarray | None) -> Ragged:
+            data, counts = field.read((rows,)), whole_numbers(fields[marker].read((rows,)), marker)
+            for row in np.flatnonzero(counts > data.lengths)[:1]:
+                raise TableError(
+                    f"{marker!r} counts {counts[row]} in row {row if rows is None else rows[row]}, "
+                    f"but {name!r} has only {data.lengths[row]} there"
+                )
+            if (counts == data.lengths).all():
+                return data
+            return Ragged(data.values[spans(data.offsets[:-1], counts)], offsets_of(counts))
+
+        return field.derive(load=load)
+
+    counts = [name for name in markers(fields) if kind_of(name) == "counts"]
+    changed = {}
+    for name, field in fields.items():
+        own = [chosen] if chosen else [count for count in counts if is_about(count, name)]
+        if field.ragged and len(own) == 1 and fields[own[0]].shape == field.shape:
+            changed[name] = cut(name, field, own[0])
+    return {**fields, **changed}
+
+
 def find_offsets(
     fields: Mapping[str, Field], target: str, size: int, count: int | None, chosen: str | None
 ) -> tuple[str, np.ndarray] | None:
@@ -155,12 +181,23 @@ def find_count(name: str, padded: np.ndarray, candidates: Mapping[str, np.ndarra
     bare = [other for other in counts if _is_bare(other)]
     for group in (related, bare):
         if len(group) == 1:
+            if not related and _runs_on(padded, candidates[group[0]]):
+                warn(
+                    f"{name!r} is cut to the counts in {group[0]!r}: if it should not be, pass rows=False"
+                )
             return group[0]
     proven = [other for other in related or candidates if explains(candidates[other], padded)]
     if not proven and (related or bare):
         choices = listing(related or bare)
         raise TableError(f"any of {choices} could count {name!r}: choose one with rows=")
     return proven[0] if proven else None
+
+
+def _runs_on(padded: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether what lies beyond the counts looks like more knots, rather than like padding."""
+    if padded.ndim != 2 or not (counts < padded.shape[1]).any() or explains(counts, padded):
+        return False
+    return bool((padded[:, 1:] > padded[:, :-1]).all())
 
 
 def explains(counts: np.ndarray, padded: np.ndarray) -> bool:

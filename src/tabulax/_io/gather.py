@@ -25,7 +25,7 @@ from tabulax._io.names import (
 )
 from tabulax._io.request import Request
 from tabulax._io.source import UNDECLARED, Columns, Field, Node, summary_attrs
-from tabulax._io.stack import as_one_row, refuse_overlap, stack
+from tabulax._io.stack import as_one_row, index_order, refuse_overlap, stack
 from tabulax._ragged import Ragged
 
 ROW_NUMBER = "row"
@@ -147,7 +147,11 @@ class Search:
             )
         fits_inside = name != self.request.axes[0] and len(first.field.shape) > 1
         inner = fits_inside and index.dim(0) is None and index.shape[0] in first.field.shape[:-1]
-        return index if index.shape == (count,) and index.is_vector and not inner else None
+        if index.shape != (count,) or not index.is_vector or inner:
+            return None
+        table = next((entry.node for entry in self._find(name) if entry.field is index), Node())
+        order = index_order(table, [anchor.node for anchor in self.anchors])
+        return Field.holding(index.read((order,)), unit=index.unit)
 
     def _single(self, name: str, anchor: Entry) -> object:
         field = self._lookup(name, anchor)

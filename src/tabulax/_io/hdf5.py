@@ -132,13 +132,10 @@ def _with_attribute_axes(field: Field) -> Field:
         places = [at for at in places if name == f"Parameter{at + 1}"] or places
         if len(places) == 1:
             dims[places[0]] = name
-    labels = plain_attrs(field.attrs)
+    said = plain_attrs(field.attrs)
+    labels = {name: str(said.get(f"{name}_Name", name)) for name in arrays}
     coords = {
-        name: Field.holding(
-            knots,
-            dims=(name,) if name in dims else (),
-            aliases=(str(labels[f"{name}_Name"]),) if f"{name}_Name" in labels else (),
-        )
+        labels[name]: Field.holding(knots, dims=(name,) if name in dims else (), aliases=(name,))
         for name, knots in arrays.items()
     }
     return field.derive(dims=tuple(dims), coords=coords) if coords else field

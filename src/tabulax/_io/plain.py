@@ -13,16 +13,28 @@ from tabulax._io.guards import blaming, progress
 from tabulax._io.names import match, scalar_attr, short_names
 from tabulax._io.request import Request
 from tabulax._io.source import UNDECLARED, Columns, Field, Node, plain_attrs, summary_attrs
-from tabulax._io.stack import as_one_row, stack
+from tabulax._io.stack import as_one_row, index_order, stack
 
 PART_NAME = "part"
 _CONTENT = ("flattened_data", "values", "data", "content")
 
 
-def fold_ragged_groups(node: Node) -> None:
+def mark_rows(root: Node, request: Request) -> None:
+    """Settle the rows that are the same whichever axes are asked for."""
+    if request.rows is not False:
+        _fold_ragged_groups(root)
+        for node in root.walk():
+            node.fields = delimiters.cut_to_counts(node.fields, _chosen(node.fields, request))
+
+
+def _chosen(fields: Mapping[str, Field], request: Request) -> str | None:
+    return match(request.rows, fields) if isinstance(request.rows, str) else None
+
+
+def _fold_ragged_groups(node: Node) -> None:
     """Turn each group that is only values and their offsets into one ragged field."""
     for child in list(node.children):
-        fold_ragged_groups(child)
+        _fold_ragged_groups(child)
         content = [name for name in child.fields if name in _CONTENT]
         marks = [name for name in delimiters.markers(child.fields) if delimiters.kind_of(name)]
         if child.children or len(child.fields) != 2 or len(content) != 1 or len(marks) != 1:
@@ -89,7 +101,7 @@ def _declared_rows(fields: dict[str, Field]) -> dict[str, Field] | None:
 
 def _flat_rows(fields: dict[str, Field], request: Request) -> dict[str, Field]:
     """Divide flat arrays by the offsets, ends or counts that are named as such beside them."""
-    chosen = match(request.rows, fields) if isinstance(request.rows, str) else None
+    chosen = _chosen(fields, request)
     marks = {n: f for n, f in delimiters.markers(fields).items() if delimiters.kind_of(n)}
     marks = {chosen: fields[chosen]} if chosen else marks
     rest = {n: f for n, f in fields.items() if n not in marks and f.shape and not f.ragged}
@@ -130,7 +142,7 @@ def _may_divide(marker: str, mark: Field, name: str, rest: Mapping[str, Field]) 
 
 
 def _cut_by_counts(columns: Columns, fields: dict[str, Field], request: Request) -> None:
-    chosen = match(request.rows, fields) if isinstance(request.rows, str) else None
+    chosen = _chosen(fields, request)
     marks = {name: columns[name] for name in ([chosen] if chosen else delimiters.markers(fields))}
     wide = {name: columns[name] for name, f in fields.items() if len(f.shape) > 1 and f.numeric}
     counted = {}
@@ -204,7 +216,9 @@ def _joined(nodes: list[Node], index: list[Node], request: Request) -> Columns:
             outer[key] = np.array(values)
     for node in index:
         table = node_columns(node, request)
-        outer |= {node.path_of(k) if k in nodes[0].fields else k: v for k, v in table.items()}
+        order = index_order(node, nodes)
+        for name, data in table.items():
+            outer[node.path_of(name) if name in nodes[0].fields else name] = data[order]
         units = table.units
     joined = stack(parts, dict(sorted(outer.items())))
     joined.units |= {name: unit for name, unit in units.items() if name in outer}
@@ -215,6 +229,7 @@ def _merged(found: list[tuple[str, Columns]]) -> Columns:
     """One mapping, in which a name gains as much of its path as it needs to be unique."""
     if len(found) == 1:
         return found[0][1]
+    _drop_repeated_axes([columns for _, columns in found])
     paths = {(path, name): f"{path}/{name}".lstrip("/") for path, own in found for name in own}
     names = short_names(paths.values())
     merged = Columns()
@@ -223,3 +238,14 @@ def _merged(found: list[tuple[str, Columns]]) -> Columns:
             short = max(names[paths[path, name]], name, key=len)
             merged.add(short, data, columns.units.get(name))
     return merged
+
+
+def _drop_repeated_axes(parts: list[Columns]) -> None:
+    """An axis that several parts have in common need only be given once."""
+    seen: dict[tuple, np.ndarray] = {}
+    for columns in parts:
+        for name, data in list(columns.items()):
+            if isinstance(data, np.ndarray) and data.ndim == 1:
+                first = seen.setdefault((name, columns.units.get(name)), data)
+                if first is not data and np.array_equal(first, data):
+                    del columns[name]

@@ -17,7 +17,7 @@ from tabulax._io.formats import as_path, open_tree
 from tabulax._io.gather import Search
 from tabulax._io.guards import Budget, blaming, progress
 from tabulax._io.names import absent, match
-from tabulax._io.plain import PART_NAME, all_columns, fold_ragged_groups
+from tabulax._io.plain import PART_NAME, all_columns, mark_rows
 from tabulax._io.request import Request
 from tabulax._io.source import Columns, Node
 from tabulax._io.stack import as_one_row, refuse_overlap, stack, warn_of_partial
@@ -180,7 +180,7 @@ class Opener:
             ]
             if refused and not self.request.values:
                 raise TableError(f"{refused[0]}. To read the rest, name it with values= or part=")
-            fold_ragged_groups(root)
+            mark_rows(root, self.request)
             try:
                 yield root
             except TableError as error:

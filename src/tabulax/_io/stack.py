@@ -1,5 +1,6 @@
 """Joining the columns of several parts (HDUs, groups or files) under their outer coordinates."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from tabulax._errors import TableError, warn
 from tabulax._host import convert
 from tabulax._io.guards import blaming
-from tabulax._io.source import Columns
+from tabulax._io.source import Columns, Node
 from tabulax._ragged import Ragged, as_ragged
 from tabulax._ragged.offsets import offsets_of
 
@@ -33,6 +34,24 @@ def as_one_row(columns: Columns) -> Columns:
     return columns
 
 
+def index_order(table: Node, parts: Sequence[Node]) -> np.ndarray:
+    """The row of an index table for each part: in order, unless a column names the parts."""
+    spellings = [
+        [part.path for part in parts],
+        [part.path.rpartition("/")[2] for part in parts],
+        [part.aliases[0] if part.aliases else "" for part in parts],
+        [str(part.attrs.get("EXTVER")) for part in parts],
+    ]
+    for name, field in table.fields.items():
+        pointer = field.dtype.kind in "SUOT" or re.match("hdu|ext", name, re.IGNORECASE)
+        if pointer and field.is_vector and field.shape == (len(parts),):
+            rows = {str(key).strip("/").upper(): n for n, key in enumerate(field.read().tolist())}
+            for keys in ([key.upper() for key in keys] for keys in spellings):
+                if len(rows) == len(parts) and rows.keys() == set(keys):
+                    return np.array([rows[key] for key in keys])
+    return np.arange(len(parts))
+
+
 def refuse_overlap(parts: Sequence[tuple[str, Columns]], axes: Sequence[str], remedy: str) -> None:
     """Parts that hold the same row would be shuffled into one: refuse them."""
     owners: dict[tuple, str] = {}
@@ -50,8 +69,8 @@ def refuse_overlap(parts: Sequence[tuple[str, Columns]], axes: Sequence[str], re
 def warn_of_partial(parts: Sequence[tuple[str, Columns]], joined: Columns) -> None:
     for place, columns in parts:
         for name in columns.keys() - joined.keys():
-            return warn(f"{name!r} is left out: {place} has it, but not every other does")
-    return None
+            warn(f"{name!r} is left out: {place} has it, but not every other does")
+            return
 
 
 def _join(name: str, parts: Sequence[tuple[str, Columns]]) -> Any:

@@ -1,5 +1,7 @@
 """Telling a table's axes from what its file declares, or guessing them for a person to check."""
 
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,8 @@ from tabulax._io.plain import PART_NAME
 from tabulax._io.source import Columns, Field, Node
 from tabulax._ragged import Ragged
 from tabulax._ragged.offsets import row_of_each
+
+_AXIS_LIKE = re.compile(r"time|age|wave|lambda|energ|freq|[xtez]($|_)", re.IGNORECASE)
 
 
 def declared_axes(
@@ -66,17 +70,20 @@ def suggest(root: Node, columns: Columns) -> tuple[list[str], list[str]] | None:
     """Likely axes and values for a file, for a person to check."""
     entries = [entry for entry in Catalogue(root).entries if entry.field.numeric]
     names = short_names(entry.path for entry in entries)
-    widest = max(entries, key=lambda entry: len(entry.field.shape), default=None)
+    widest = max(entries, key=lambda entry: math.prod(entry.field.shape), default=None)
     if widest is not None and not any(isinstance(data, Ragged) for data in columns.values()):
         axes = _grid_axes(widest.field, columns)
         if axes:
             return axes, [names[widest.path]]
     axes = _record_axes(columns)
     last = columns[axes[-1]] if axes else None
+    marks = [entry.name for entry in entries if entry.field.attrs.keys() & cf.MARKS]
     values = [
         name
         for name, data in columns.items()
-        if name not in axes and _same_rows(data, last) and _flat(data).dtype.kind in "iuf"
+        if name not in (*axes, *marks)
+        and _same_rows(data, last)
+        and _flat(data).dtype.kind in "iuf"
     ]
     return (axes, values[:3]) if values else None
 
@@ -103,7 +110,8 @@ def _grid_axes(field: Field, columns: Columns) -> list[str] | None:
 def _record_axes(columns: Columns) -> list[str]:
     """The first columns that between them tell the records apart, then the knots of the rows."""
     rows = [name for name, data in columns.items() if isinstance(data, Ragged)]
-    knots = [name for name in rows if _is_ordered(columns[name])][:1]
+    knots = [name for name in rows if name.lower() == "time" or _is_ordered(columns[name])]
+    knots = sorted(knots, key=lambda name: not _AXIS_LIKE.match(name))[:1]
     vectors = [name for name, data in columns.items() if name not in rows and data.ndim == 1]
     count = max((len(columns[name]) for name in knots or vectors), default=0)
     scalars = [
@@ -114,17 +122,27 @@ def _record_axes(columns: Columns) -> list[str]:
         named = [n for n in scalars if n in columns.units and len(np.unique(columns[n])) == parts]
         scalars = [(named or [PART_NAME])[0], *scalars[scalars.index(PART_NAME) + 1 :]]
     elif knots:
-        scalars.sort(key=lambda name: len(np.unique(columns[name])) < count)
-    axes, nodes, told = [], np.zeros(count, np.int64), 1
-    for name in scalars:
+        scalars.sort(
+            key=lambda n: (len(np.unique(columns[n])) < count, columns[n].dtype.kind != "U")
+        )
+    if knots:
+        return [*(_telling_apart(columns, scalars, count) or [ROW_NUMBER]), *knots]
+    coarse = [name for name in scalars if len(np.unique(columns[name])) <= count / 4]
+    # Failing a grid, the last axis may repeat a few knots, at its jumps.
+    return _telling_apart(columns, coarse, count) or _telling_apart(columns, scalars, 0.8 * count)
+
+
+def _telling_apart(columns: Columns, names: list[str], enough: float) -> list[str]:
+    """The first of these columns that between them make `enough` distinct nodes."""
+    axes, nodes, told = [], np.zeros(1, np.int64), 1
+    for name in names:
         labels, codes = np.unique(columns[name], return_inverse=True)
         distinct, nodes = np.unique(nodes * len(labels) + codes, return_inverse=True)
         axes += [name] if len(distinct) > told else []
         told = len(distinct)
-        # The last axis may repeat a few knots, at its jumps.
-        if told >= (count if knots else 0.8 * count):
-            return axes + knots
-    return [ROW_NUMBER, *knots] if knots else []
+        if told >= enough:
+            return axes
+    return []
 
 
 def _is_ordered(data: Any) -> bool:

@@ -18,9 +18,11 @@ from tabulax._io.text_cells import body_fields, is_missing, is_number
 from tabulax._ragged import as_ragged
 
 _COMMENT = re.compile(r"\s*\"?(#+|%+|!+|//+|\\)")
-_BLANK = re.compile(r"[\s,;|\"]*|[\s|+:]*[-=_*]{3}[-=_*\s|+:]*")
+_BLANK = re.compile(r"[\s,;|\"]*|[\s|+:]*[-=_*]{3}[-=_*\s|+:]*|```\w*")
 _SETTING = re.compile(r"\s*([^\s=:]+(?: [^\s=:]+)*?)\s*[=:]\s*(\S+)\s*")
 _UNIT = re.compile(r"(.*?\S)(?:\s*\[(.*)\]|\s+\((.*)\))")
+# A quoted cell that is broken over two lines.
+_OPENS, _CLOSES = re.compile(r'(^|[,;\t])"[^"]*[^",;\t]$'), re.compile(r'[^"]+"([,;\t].*)?')
 _DELIMITERS = ("\t", ";", "|", ",", None)
 _SAMPLE = 60
 
@@ -101,8 +103,11 @@ def _decoded(content: bytes) -> str:
 
 def _lines(text: str) -> list[Line]:
     """The lines that say something, without their comment marks or trailing comments."""
-    lines = []
+    lines: list[Line] = []
     for number, line in enumerate(re.split(r"\r*\n|\r", text.rstrip("\x1a")), 1):
+        if '"' in line and lines and _CLOSES.fullmatch(line) and _OPENS.search(lines[-1].text):
+            lines[-1] = lines[-1]._replace(text=f"{lines[-1].text} {line}")
+            continue
         mark = _COMMENT.match(line)
         if mark and not re.match(r"#(N/A|[A-Z/0]+[!?])", line):
             line = '"' * ('"' in mark[0]) + line[mark.end() :]
@@ -140,14 +145,17 @@ def _dialect(sample: list[Line]) -> tuple[str | None, int, list[bool]]:
 def _first_record(
     lines: list[Line], delimiter: str | None, width: int, numeric: list[bool], fill: Sequence[Any]
 ) -> int:
-    def is_record(line: Line) -> bool:
+    def is_record(line: Line, previous: list[Line]) -> bool:
         cells = _cells(line, delimiter)
+        above = _cells(previous[0], delimiter) if previous else []
+        # Under a header, a line with a bad cell is still a record: that cell will be reported.
+        headed = len(above) == width > 2 and all(above) and not any(map(is_number, above))
         expected = [cell for cell, number in zip(cells, numeric, strict=False) if number]
         known = (is_number(cell) or is_missing(cell) or cell in fill for cell in expected)
-        return len(cells) == width and all(known) and any(map(is_number, cells))
+        return len(cells) == width and (headed or all(known)) and any(map(is_number, cells))
 
     for index, line in enumerate(lines):
-        if is_record(line):
+        if is_record(line, lines[max(index - 1, 0) : index]):
             # MESA and others number their columns on the line above the names.
             ruler = _cells(line, delimiter) == [str(n + 1) for n in range(width)]
             following = lines[index + 1 : index + 2]
