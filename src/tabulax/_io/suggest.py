@@ -118,8 +118,9 @@ def _record_axes(columns: Columns) -> list[str]:
         name for name in vectors if len(columns[name]) == count and not (knots and kind_of(name))
     ]
     if PART_NAME in scalars:
-        parts = len(np.unique(columns[PART_NAME]))
-        named = [n for n in scalars if n in columns.units and len(np.unique(columns[n])) == parts]
+        named = [n for n in scalars if n not in (PART_NAME, "EXTVER")]
+        named = [n for n in named if _is_one_per_part(columns[n], columns[PART_NAME])]
+        named.sort(key=lambda name: name not in columns.units)
         scalars = [(named or [PART_NAME])[0], *scalars[scalars.index(PART_NAME) + 1 :]]
     elif knots:
         scalars.sort(
@@ -130,6 +131,11 @@ def _record_axes(columns: Columns) -> list[str]:
     coarse = [name for name in scalars if len(np.unique(columns[name])) <= count / 4]
     # Failing a grid, the last axis may repeat a few knots, at its jumps.
     return _telling_apart(columns, coarse, count) or _telling_apart(columns, scalars, 0.8 * count)
+
+
+def _is_one_per_part(data: np.ndarray, parts: np.ndarray) -> bool:
+    pairs = set(zip(data.tolist(), parts.tolist(), strict=True))
+    return len(pairs) == len(np.unique(parts)) == len(np.unique(data))
 
 
 def _telling_apart(columns: Columns, names: list[str], enough: float) -> list[str]:
