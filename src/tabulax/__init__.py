@@ -5,6 +5,7 @@ from tabulax._build import from_columns, from_grid, from_points, from_rows
 from tabulax._errors import TableError, TableWarning
 from tabulax._io.from_xarray import from_xarray
 from tabulax._io.read import read, read_columns
+from tabulax._io.store import load, save
 from tabulax._ragged import Padded, Ragged
 from tabulax._table.batch import pad, stack, unstack
 from tabulax._table.deposit import deposit
@@ -26,10 +27,12 @@ __all__ = [
     "from_rows",
     "from_xarray",
     "interp",
+    "load",
     "pad",
     "read",
     "read_columns",
     "rebin",
+    "save",
     "stack",
     "unstack",
 ]

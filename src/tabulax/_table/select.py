@@ -9,7 +9,7 @@ import numpy as np
 from tabulax._errors import TableError, listing
 from tabulax._host import in_unit
 from tabulax._kernels.stencil import CUBICS
-from tabulax._ragged.offsets import row_of_each
+from tabulax._ragged.offsets import offsets_of, row_of_each, spans
 from tabulax._table.contents import Contents, Level, Points
 from tabulax._table.options import check_names
 
@@ -22,7 +22,11 @@ def select(contents: Contents, wanted: Mapping[str, Any]) -> Contents:
 def select_nodes(
     contents: Contents, wanted: Mapping[str, Any]
 ) -> tuple[list[Level | Points], np.ndarray]:
-    """The levels that remain, and the numbers of the nodes whose values they need."""
+    """The levels that remain, and the numbers of the nodes whose values they need.
+
+    Of a ragged level that is not exact, only the rows that remain are looked at: its knots may
+    still be in a file.
+    """
     check_names("select", wanted, [name for level in contents.levels for name in level.names])
     units = dict(contents.form.units)
     levels: list[Level | Points] = []
@@ -36,10 +40,16 @@ def select_nodes(
             levels.append(level)
             kept = np.arange(level.count(parents))
             continue
+        numbers = None
+        if level.lengths is not None and level.rule.method != "exact":
+            numbers = spans(offsets_of(level.lengths)[kept], level.lengths[kept])
+            level = replace(level, knots=level.knots[numbers], lengths=level.lengths[kept])
+            parents, kept = len(kept), np.arange(len(kept))
         keeps = np.ones(len(level.knots), bool)
-        if level.name in wanted:
+        if level.name in wanted and len(keeps):
             keeps = _knots_kept(level, wanted[level.name], units.get(level.name))
         level, kept = _cut(level, parents, kept, keeps)
+        kept = kept if numbers is None else numbers[kept]
         if not len(kept):
             raise TableError(f"the selection {dict(wanted)} leaves no node on {level.name!r}")
         levels.append(_renumbered(level) if level.name in wanted else level)

@@ -1,0 +1,142 @@
+"""`save` and `load`."""
+
+import importlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tabulax._errors import TableError, listing, warn
+from tabulax._io.formats import _identify, as_path
+from tabulax._io.guards import Budget, blaming, decoding
+from tabulax._io.store.describe import describe
+from tabulax._io.store.manifest import NOT_OURS, seal, unseal
+from tabulax._io.store.replace import aside
+from tabulax._io.store.restore import Restorer
+
+_SUFFIXES = {".h5": "HDF5", ".hdf5": "HDF5", ".zarr": "Zarr", ".fits": "FITS", ".fit": "FITS"}
+_STORE_FILES = ("zarr.json", ".DS_Store")
+
+
+class _Exists(TableError, FileExistsError):
+    """Either kind of handler catches it."""
+
+
+def save(obj: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Save a table, a stack of tables or a model, whole, for `load`.
+
+    Values keep every bit, and h5py, xarray or astropy can read them without tabulax. The file is
+    written aside and then renamed, so a crash or a full disk never harms an existing one.
+
+    Args:
+        obj: What to save. A subclass of your own loads as a `Table`.
+        path: Its suffix chooses the format: `.h5` or `.hdf5`, `.zarr`, `.fits` or `.fit`.
+        overwrite: Whether to replace what is at `path`. A folder is replaced only if it is a
+            store that `save` wrote, with nothing else in it.
+
+    Raises:
+        TableError: The suffix is unknown, or `path` is taken.
+        OSError: The file could not be written.
+    """
+    described, variables = describe(obj)
+    path = as_path(path)
+    if path.suffix.lower() not in _SUFFIXES:
+        raise TableError(f"{path}: the suffix chooses the format, so use {listing(_SUFFIXES)}")
+    _check_free(path, overwrite)
+    with aside(path.resolve()) as new:
+        _format(_SUFFIXES[path.suffix.lower()]).write(new, seal(described, variables), variables)
+        _check_free(path, overwrite)  # writing may have taken long
+
+
+def load(
+    path: str | os.PathLike[str],
+    mmap: bool = False,
+    *,
+    select: Mapping[str, Any] | None = None,
+    max_bytes: float | None = None,
+) -> Any:
+    """Load what `save` wrote, in JAX's present precision. The format is told by content.
+
+    Args:
+        path: An HDF5 or FITS file, or a Zarr store.
+        mmap: Leave the values in an HDF5 file, for the system to page in as they are used. Their
+            checksums are then not verified. Where that cannot be done, a `TableWarning` says why
+            and the table is read into memory.
+        select: A range `(low, high)`, a label or a list of labels, by axis, as `Table.select`
+            takes them. Only the blocks of the file that hold them are read.
+        max_bytes: The most to read into memory, as for `read`. What is mapped does not count.
+
+    Raises:
+        TableError: The file is damaged, too big, of a newer version, or not one of ours.
+        FileNotFoundError: There is no such file.
+    """
+    path, budget = as_path(path), Budget(max_bytes)
+    if select is not None and not isinstance(select, Mapping):
+        raise TableError('select= takes a mapping by axis, such as {"mass": (0.5, 0.9)}')
+    with blaming(path), _opened(path, budget) as (kind, file), decoding("the manifest"):
+        manifest = unseal(file.header)
+        restorer = Restorer(file, manifest["arrays"], budget, mmap and kind == "HDF5")
+        loaded = restorer.restore(manifest["object"], select or {})
+    reasons = restorer.unmapped if kind == "HDF5" else [f"only HDF5 is mapped, and this is {kind}"]
+    if mmap and reasons:
+        warn(f"{path} is read into memory, not mapped, because {reasons[0]}")
+    return loaded
+
+
+def is_ours(path: str | os.PathLike[str]) -> bool:
+    """Whether `save`, of any version, wrote this. Only headers are read."""
+    try:
+        path = as_path(path)
+        if path.is_dir():
+            with decoding("the store"):
+                return _format("Zarr").header_of(path).version is not None
+        with path.open("rb") as file:
+            start = file.read(2880)
+        if start.startswith(b"SIMPLE  ="):
+            return b"CREATOR = 'tabulax '" in start
+        if not start.startswith(b"\x89HDF"):
+            return False
+        with _opened(path, Budget()) as (_, opened):
+            return opened.header.version is not None
+    except (TableError, OSError):
+        return False
+
+
+def _format(kind: str) -> Any:
+    """Each format's library is imported only when it is needed."""
+    return importlib.import_module(f"{__package__}.{kind.lower()}_format")
+
+
+@contextmanager
+def _opened(path: Path, budget: Budget) -> Iterator[tuple[str, Any]]:
+    kind, content = _identify(path, budget)
+    if kind not in _SUFFIXES.values():
+        raise TableError(NOT_OURS)
+    with ExitStack() as stack:
+        with decoding(f"the {kind} file"):
+            file = stack.enter_context(_format(kind).open_file(path, content, budget))
+        yield kind, file
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if not path.exists():
+        return
+    if not overwrite:
+        raise _Exists(f"{path} exists: pass overwrite=True to replace it")
+    if path.is_file():
+        return
+    if not path.is_dir() or not is_ours(path):
+        raise _Exists(f"{path} is not a file, nor a store that tabulax saved: it is left as it is")
+    with blaming(path), decoding("the manifest"):
+        strangers = _strangers(path)
+    if strangers:
+        raise _Exists(f"{path} also holds {listing(strangers)}, so it is left as it is")
+
+
+def _strangers(store: Path) -> list[str]:
+    """What a store holds that `save` did not put there."""
+    arrays = set(map(PurePosixPath, unseal(_format("Zarr").header_of(store))["arrays"]))
+    groups = {group for array in arrays for group in array.parents}
+    held = (group / item.name for group in groups for item in (store / group).glob("*"))
+    return sorted(str(p) for p in held if p not in arrays | groups and p.name not in _STORE_FILES)

@@ -1,0 +1,91 @@
+"""Our files in HDF5, with the dimension scales that make them netCDF-4 as well."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tabulax._errors import TableError
+from tabulax._io.guards import Budget
+from tabulax._io.store.blocks import Variable
+from tabulax._io.store.manifest import KEYS, Header
+
+ALIGNMENT = 64  # what XLA needs in order to adopt memory
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+
+
+def write(path: Path, header: Header, variables: list[Variable]) -> None:
+    # From version 1.8 on, HDF5's own bookkeeping has checksums and an attribute may be large.
+    layout = {"libver": "v108", "alignment_threshold": 1, "alignment_interval": ALIGNMENT}
+    with h5py.File(path, "w", track_order=True, **layout) as file:
+        for key, value in zip(KEYS, header, strict=True):
+            file.attrs[key] = np.bytes_(value) if isinstance(value, str) else value
+        datasets = [_dataset(file, variable) for variable in variables]
+        for variable, dataset in zip(variables, datasets, strict=True):
+            for number, name in enumerate(variable.dims):
+                scale = _scale(dataset.parent, name, dataset.shape[number])
+                if name != posixpath.basename(variable.path):
+                    dataset.dims[number].attach_scale(scale)
+
+
+def _dataset(file: h5py.File, variable: Variable) -> h5py.Dataset:
+    data = variable.data
+    if variable.is_text:
+        dataset = file.create_dataset(variable.path, None, h5py.string_dtype(), data.astype(object))
+    else:
+        data = data.view(np.int8) if data.dtype == bool else data  # netCDF has no booleans
+        dataset = file.create_dataset(variable.path, data.shape, data.dtype)
+        for box in variable.pieces():
+            dataset[box] = data[box]
+    dataset.attrs.update(variable.attrs)
+    return dataset
+
+
+def _scale(group: h5py.Group, name: str, size: int) -> h5py.Dataset:
+    if name not in group:
+        group.create_dataset(name, (size,), "f4").make_scale(f"{_BARE_DIMENSION}{size:10}")
+    elif not group[name].is_scale:
+        group[name].make_scale(name)
+    return group[name]
+
+
+@contextmanager
+def open_file(path: Path, content: np.ndarray, budget: Budget) -> Iterator["File"]:
+    with h5py.File(path, "r") as file:
+        yield File(file, content)
+
+
+class File:
+    def __init__(self, file: h5py.File, content: np.ndarray) -> None:
+        self._file, self._content = file, content
+        self.header = Header(*(_plain(file.attrs[k]) if k in file.attrs else None for k in KEYS))
+
+    def array(self, path: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset | None:
+        item = self._file
+        for name in path.split("/"):
+            link = item.get(name, getlink=True)
+            if link is None:
+                return None
+            if not isinstance(link, h5py.HardLink):
+                raise TableError(f"array {path!r} is a link, which is not followed")
+            item = item[name]
+        if item.is_virtual or item.external:
+            raise TableError(f"array {path!r} leads out of the file, and is not followed")
+        if item.dtype.kind not in "biuf":
+            raise TableError(f"array {path!r} holds {item.dtype}, not numbers")
+        return item
+
+    def mapped(self, dataset: h5py.Dataset, dtype: np.dtype) -> np.ndarray | None:
+        start = dataset.id.get_offset()
+        if start is None or start % ALIGNMENT or dataset.dtype != dtype:
+            return None
+        return self._content[start : start + dataset.nbytes].view(dtype).reshape(dataset.shape)
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
