@@ -139,6 +139,17 @@ class Contents:
 
 def unpack(chain: Chain) -> Contents:
     """The contents of a table, without its padding. `fixed` and `summed` are left out."""
+    levels, slots = unpack_levels(chain)
+    contents = Contents(tuple(levels), chain.values, chain.form, attrs.decode(chain.attrs))
+    if _is_compact(chain):
+        return contents
+    values = (v if is_traced(v) else np.asarray(v) for v in chain.values)
+    flat = (v.reshape(-1, *v.shape[chain.node_rank :])[slots] for v in values)
+    return contents.holding(levels, flat)
+
+
+def unpack_levels(chain: Chain) -> tuple[list[Level | Points], np.ndarray]:
+    """A table's levels; and, unless it is compact, the slots that hold its values."""
     if is_traced(chain.single("take apart").links):
         raise TableError("this needs the table's knots, which are traced here: do it outside jit")
     levels: list[Level | Points] = []
@@ -151,12 +162,7 @@ def unpack(chain: Chain) -> Contents:
         whole = number == len(chain.links) and _is_compact(chain)
         level, slots = _unpack_axis(link, slots, numbered=not whole)
         levels.append(level)
-    contents = Contents(tuple(levels), chain.values, chain.form, attrs.decode(chain.attrs))
-    if _is_compact(chain):
-        return contents
-    values = (v if is_traced(v) else np.asarray(v) for v in chain.values)
-    flat = (v.reshape(-1, *v.shape[chain.node_rank :])[slots] for v in values)
-    return contents.holding(levels, flat)
+    return levels, slots
 
 
 def _is_compact(chain: Chain) -> bool:

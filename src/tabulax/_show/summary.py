@@ -1,0 +1,217 @@
+"""A table in a few lines, as text or as HTML. Its values are never read, so any size is quick."""
+
+import html
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tabulax._host import is_traced
+from tabulax._kernels.stencil import Rule
+from tabulax._table import attrs
+from tabulax._table.chain import Chain, Link
+from tabulax._table.cloud import Cloud
+from tabulax._table.contents import Level, Points, unpack_levels
+
+MOST_COLUMNS, MOST_NAMES, MOST_ATTRS, WIDTH = 6, 4, 30, 40
+
+
+class Line(NamedTuple):
+    role: str
+    name: str
+    size: str = ""
+    range: str = ""
+    unit: str = ""
+    options: str = ""
+
+
+@dataclass
+class Summary:
+    title: str
+    lines: list[Line] = field(default_factory=list)
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+def as_text(table: Any) -> str:
+    summary = summarise(table)
+    widths = [max(map(len, cells)) for cells in zip(*summary.lines, strict=True)]
+    lines = [
+        "".join(f"  {cell:{width}}" for cell, width in zip(line, widths, strict=True) if width)
+        for line in summary.lines
+    ]
+    if summary.attrs:
+        lines.append(f"  {'attrs':{widths[0]}}  {_some(list(summary.attrs), 2 * MOST_NAMES)}")
+    return "\n".join([summary.title, *map(str.rstrip, lines)])
+
+
+def as_html(table: Any) -> str:
+    summary = summarise(table)
+    rows = [_row(Line("", *Line._fields[1:]), "th"), *map(_row, summary.lines)]
+    parts = [f"<b>{html.escape(summary.title)}</b>", f"<table>{''.join(rows)}</table>"]
+    if summary.attrs:
+        items = list(summary.attrs.items())
+        rows = [_row([_short(key), _short(value, 200)]) for key, value in items[:MOST_ATTRS]]
+        rows += [_row([f"and {len(items) - MOST_ATTRS:,} more", ""])] * (len(items) > MOST_ATTRS)
+        heading = f"<summary>attrs ({len(items):,})</summary>"
+        parts.append(f"<details>{heading}<table>{''.join(rows)}</table></details>")
+    # These classes keep MathJax from taking a dollar sign in a file for a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _row(cells: Sequence[str], tag: str = "td") -> str:
+    start = f'<{tag} style="text-align:left;padding:2px 10px">'
+    return "<tr>" + "".join(f"{start}{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def summarise(table: Any) -> Summary:
+    """As much as can be told. JAX makes tables with any leaves at all, and prints them in errors."""
+    summary = Summary(type(table).__name__)
+    with suppress(Exception):
+        chain = table._chain
+        levels: Sequence[Any] = [None] * len(chain.links)
+        with suppress(Exception):
+            levels = unpack_levels(chain)[0]
+        nodes = 1
+        for link, level in zip(chain.links, levels, strict=True):
+            summary.lines += _axis_lines(chain, link, level, nodes)
+            nodes = 0 if level is None else level.count(nodes)
+        summary.lines += _column_lines(chain)
+        facts = _facts(chain, None if levels[0] is None else nodes)
+        summary.title += f" of {', '.join(facts)}"
+        summary.attrs = attrs.decode(chain.attrs)
+    return summary
+
+
+def _facts(chain: Chain, nodes: int | None) -> Iterator[str]:
+    leaves = jax.tree.leaves(chain)
+    if not leaves or not all(hasattr(leaf, "dtype") and hasattr(leaf, "shape") for leaf in leaves):
+        yield "leaves that are not arrays"
+        return
+    if _batch(chain):
+        yield " x ".join(f"{size:,}" for size in _batch(chain)) + " stacked tables"
+    if nodes is not None:
+        yield _counted(nodes, "node")
+    yield _bytes(sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves))
+    if chain.form.layout == "padded":
+        yield "in the padded layout"
+    if chain.room == "padded":
+        yield "with sizes rounded up"
+    if is_traced(leaves):
+        yield "traced"
+
+
+def _batch(chain: Chain) -> tuple[int, ...]:
+    return tuple(getattr(chain.attrs, "shape", ()))[:-1]
+
+
+def _axis_lines(chain: Chain, link: Link, level: Any, parents: int) -> Iterator[Line]:
+    for name in link.names:
+        role, size, span = "axis", _size(link, level, parents), ""
+        with suppress(Exception):
+            span = _range(link, level, name)
+        if name in chain.fixed:
+            role, span = "fixed", _fixed(chain.fixed[name], link)
+        if name in chain.summed:
+            role = "summed"
+        unit = _short(chain.unit(name) or "")
+        yield Line(role, _short(name), size, span, unit, _options(link.rule_of(name), link))
+
+
+def _size(link: Link, level: Level | Points | None, parents: int) -> str:
+    if isinstance(link, Cloud):
+        return "scattered" if level is None else _counted(level.count(1), "scattered point")
+    noun = {"exact": "label", "lines": "line"}.get(link.rule.method, "knot")
+    if not isinstance(level, Level):
+        holes = "" if link.children is None else ", with holes"
+        return f"{'' if link.shared else 'rows of '}up to {_counted(link.width, noun)}{holes}"
+    if level.lengths is not None:
+        least, most = (level.lengths.min(), level.lengths.max()) if parents else (0, 0)
+        spread = "" if least == most else f"{least:,} to "
+        return f"{_counted(parents, 'row')} of {spread}{_counted(most, noun)}"
+    size = _counted(len(level.knots), noun)
+    places = parents * len(level.knots)
+    holes = places - level.count(parents)
+    return f"{size}, {_counted(holes, 'hole')} in {places:,}" if holes else size
+
+
+def _range(link: Link, level: Level | Points | None, name: str) -> str:
+    if link.labels is not None:
+        return _some(link.labels, MOST_NAMES)
+    if not isinstance(level, Level):
+        knots = np.asarray(link.coordinates(name))
+    elif level.lengths is None:
+        knots = level.knots[[0, -1]]
+    else:
+        # Rows are sorted, and their middles may lie unread in a mapped file.
+        ends, filled = np.cumsum(level.lengths), level.lengths > 0
+        knots = level.knots[np.append((ends - level.lengths)[filled], ends[filled] - 1)]
+    return _span(knots)
+
+
+def _span(numbers: np.ndarray) -> str:
+    low, high = numbers.min(), numbers.max()
+    if low == high or numbers.dtype.kind in "iu":
+        return f"{_number(low)}" if low == high else f"{low} to {high}"
+    digits = next((n for n in range(4, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 17)
+    return f"{_number(low, digits)} to {_number(high, digits)}"
+
+
+def _number(number: Any, digits: int = 6) -> str:
+    whole = isinstance(number, np.integer) or (1e3 <= abs(number) < 1e6 and digits == 4)
+    return f"{number:.0f}" if whole else f"{number:.{digits}g}"
+
+
+def _fixed(query: Any, link: Link) -> str:
+    with suppress(Exception):
+        query = np.asarray(query)
+        if query.size > 1:
+            return f"at {query.size:,} points"
+        return "at " + (_short(link.labels[int(query.item())]) if link.labels else _span(query))
+    return ""
+
+
+def _options(rule: Rule, link: Link) -> str:
+    options = [] if link.labels is not None else [rule.method]
+    options += ["log scale"] * rule.log
+    if rule.outside != "nan":
+        options.append(f"outside: {rule.outside if rule.fill is None else f'{rule.fill:g}'}")
+    return ", ".join(options)
+
+
+def _column_lines(chain: Chain) -> Iterator[Line]:
+    names = chain.form.names
+    shown = len(names) if len(names) <= MOST_COLUMNS else MOST_COLUMNS - 1
+    for column, values in zip(chain.form.columns[:shown], chain.values, strict=False):
+        trailing = getattr(values, "shape", ())[len(_batch(chain)) + chain.node_rank :]
+        size = f"{getattr(values, 'dtype', '')}{list(trailing) or ''}"
+        unit = _short(chain.unit(column.name) or "")
+        yield Line("column", _short(column.name), size, "", unit, "log scale" * column.log)
+    if names[shown:]:
+        yield Line("", "...", f"{len(names) - shown:,} more columns")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.3g} {unit}"
+
+
+def _some(names: Sequence[Any], most: int) -> str:
+    shown = [_short(name, WIDTH // 2) for name in names[:most]]
+    return ", ".join(shown + ["..."] * (len(names) > most))
+
+
+def _short(value: Any, width: int = WIDTH) -> str:
+    """One short line. A control character from a file could otherwise command a terminal."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value)[: width + 1])
+    return text if len(text) <= width else text[: width - 3] + "..."
