@@ -57,19 +57,27 @@ def test_info_finds_the_axes_of_real_files(name, axes, shared, capsys):
     assert set(eval(call.partition("axes=")[2].partition(", values")[0])) == axes
 
 
-def test_convert_hands_save_the_table_in_double_precision(tmp_path, capsys, monkeypatch, x64):
-    saved = []
-    monkeypatch.setattr(tx, "save", lambda *given, overwrite: saved.append(given), raising=False)
-    words = ["convert", write_sample("h5-offsets", tmp_path), tmp_path / "out.h5"]
-    words += ["--axes", "mass", "age"]
-    with jax.enable_x64(False):
-        assert run(capsys, *words)[0] == 0
-        assert run(capsys, *words, "--select", "mass=1:2", "--outside", "age=clamp")[0] == 0
-    (whole, path), (part, _) = saved
-    assert_is_sample(whole)
-    assert (path, whole.values["L"].dtype) == (str(tmp_path / "out.h5"), np.float64)
-    assert np.asarray(part.knots("mass")).tolist() == [1, 2]
-    assert float(part(mass=1.0, age=99.0)["L"]) == 29
+@pytest.mark.parametrize("suffix", ["h5", "zarr", "fits"])
+def test_convert_writes_a_file_that_load_read_and_info_know(suffix, tmp_path, capsys):
+    out = tmp_path / f"out.{suffix}"
+    words = ["convert", write_sample("h5-offsets", tmp_path), out, "--axes", "mass", "age"]
+    assert run(capsys, *words)[0] == 0
+    assert_is_sample(tx.load(out))
+    assert_is_sample(tx.read(out, ["mass", "age"], "L"), column=None)
+    assert_is_sample(suggested(run(capsys, "info", out)[1]))
+    with pytest.raises(tx.TableError, match="saved with the axes"):
+        tx.read(out, ["age", "mass"])
+    words += ["--select", "mass=1:2", "--outside", "age=clamp"]
+    assert [run(capsys, *words, *extra)[0] for extra in ([], ["--overwrite"])] == [1, 0]
+    assert np.asarray(tx.read(out).knots("mass")).tolist() == [1, 2]
+    assert float(tx.read(out)(mass=1.0, age=99.0)["L"]) == 29
+
+
+def test_convert_loses_no_digits(tmp_path, capsys):
+    path = write_h5(tmp_path / "a", x=[0.0, 1.0], y=[0.1, 1e300])
+    assert run(capsys, "convert", path, tmp_path / "out.h5", "--axes", "x")[0] == 0
+    with jax.enable_x64(True):
+        assert np.asarray(tx.load(tmp_path / "out.h5").values["y"]).tolist() == [0.1, 1e300]
 
 
 def test_errors_are_one_line(tmp_path, capsys):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from tabulax._cli.flags import add_reading_flags, reading_keywords
@@ -15,6 +16,7 @@ from tabulax._io.names import Catalogue
 from tabulax._io.plain import all_columns
 from tabulax._io.read import Opener, make_request
 from tabulax._io.source import Columns, Node
+from tabulax._io.store.api import is_ours, load
 from tabulax._io.suggest import suggest
 from tabulax._ragged import Ragged
 
@@ -29,6 +31,12 @@ def add_parser(subparsers: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     path, keywords = arguments.file, reading_keywords(arguments)
+    if is_ours(path):
+        with jax.enable_x64(True):
+            saved = load(path, max_bytes=arguments.max_bytes)
+            print(f"{path}: saved by tabulax\n\n{saved!r}")
+        print(f"\nRead it with:\n    tx.load({json.dumps(path)})")
+        return
     request = make_request(None, None, None, arguments.rows, arguments.fill, {})
     opener = Opener(Budget(arguments.max_bytes), arguments.part, arguments.names, request)
     with opener.open(path) as root:

@@ -182,9 +182,7 @@ def find_count(name: str, padded: np.ndarray, candidates: Mapping[str, np.ndarra
     for group in (related, bare):
         if len(group) == 1:
             if not related and _runs_on(padded, candidates[group[0]]):
-                warn(
-                    f"{name!r} is cut to the counts in {group[0]!r}: if it should not be, pass rows=False"
-                )
+                warn(f"{name!r} is cut to the counts in {group[0]!r}: rows=False keeps it whole")
             return group[0]
     proven = [other for other in related or candidates if explains(candidates[other], padded)]
     if not proven and (related or bare):

@@ -21,6 +21,7 @@ from tabulax._io.plain import PART_NAME, all_columns, mark_rows
 from tabulax._io.request import Request
 from tabulax._io.source import Columns, Node
 from tabulax._io.stack import as_one_row, refuse_overlap, stack, warn_of_partial
+from tabulax._io.store.api import is_ours, load
 from tabulax._table.table import Table
 
 
@@ -41,6 +42,7 @@ def read(
 
     The format is told by content, and the layout from what the file declares and the shapes of
     the columns named. Names match in any letter case, and the table spells them as given here.
+    A file that `save` wrote is handed to `load`, and needs no axes.
 
     Args:
         path: A file or Zarr store; a list of files, one row each; or a mapping from the outer
@@ -66,6 +68,12 @@ def read(
         FileNotFoundError: There is no such file.
     """
     request = make_request(axes, values, select, rows, fill, options)
+    if _is_one_file(path) and is_ours(path):
+        unused = {"part": part, "rows": rows, "names": names, "fill": fill}
+        options |= {name: given for name, given in unused.items() if given is not None}
+        return _as_asked(
+            load(path, select=select, max_bytes=max_bytes), path, request, values, options
+        )
     opener = Opener(Budget(max_bytes), part, names, request)
     if _is_one_file(path):
         with opener.open(path) as root:
@@ -111,6 +119,23 @@ def read_columns(
     joined = stack(parts, {PART_NAME: np.array(keys or _labels(paths))})
     warn_of_partial(parts, joined)
     return joined
+
+
+def _as_asked(table: Any, path: Any, request: Request, values: Any, options: dict[str, Any]) -> Any:
+    """One of our own files already has its axes; its columns and options may still be chosen."""
+    if not (request.axes or values or options):
+        return table
+    with blaming(path):
+        if not isinstance(table, Table):
+            raise TableError("this holds a saved model: open it with tx.load")
+        if request.axes and request.axes != table.axes:
+            raise TableError(f"it was saved with the axes {listing(table.axes)}: leave out axes=")
+        for name in options.keys() - {"method", "outside", "scale", "layout", "units", "attrs"}:
+            raise TableError(f"{name}= does not apply to a file that tx.save wrote")
+        table = table.with_options(**options) if options else table
+        if values is None or (isinstance(values, str) and not isinstance(table.values, dict)):
+            return table
+        return table[values if isinstance(values, str) else list(values)]
 
 
 def make_request(
