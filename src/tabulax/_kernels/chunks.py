@@ -1,0 +1,41 @@
+"""A sum over a stretch of a row whose length is known only at run time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def sum_over_chunks(term: Callable[[Array], Any], count: Array, most: int, size: int) -> Any:
+    """Add up `term(steps)` over runs of `size` steps that cover `count`, which is at most `most`.
+
+    A step from `count` on must add nothing. A loop with a traced bound has no reverse mode, so
+    this one has the longest length, and skips the chunks that are not needed.
+    """
+    steps = jnp.arange(min(size, most), dtype=jnp.int32)
+    if most <= size:
+        return term(steps)
+    count = _largest_in_batch(count)
+
+    def add(total: Any, first: Array) -> Any:
+        return jax.tree.map(jnp.add, total, term(first + steps))
+
+    # Recomputed for gradients: else even the skipped chunks would store their intermediates.
+    @jax.checkpoint
+    def add_if_needed(total: Any, first: Array) -> tuple[Any, None]:
+        return lax.cond(first < count, add, lambda total, _: total, total, first), None
+
+    return lax.scan(add_if_needed, term(steps), jnp.arange(size, most, size, dtype=jnp.int32))[0]
+
+
+@jax.custom_batching.custom_vmap
+def _largest_in_batch(count: Array) -> Array:
+    """One count for a whole `vmap`, which would otherwise run both branches of every `cond`."""
+    return count
+
+
+@_largest_in_batch.def_vmap
+def _over_batch(size: int, batched: Any, count: Array) -> tuple[Array, bool]:
+    return _largest_in_batch(count.max(axis=0, initial=0)), False

@@ -1,0 +1,136 @@
+"""`read_apec`: AtomDB's spectra of a plasma in collisional equilibrium."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tabulax._build import from_grid
+from tabulax._build.curves import Curve, add_curves
+from tabulax._errors import TableError
+from tabulax._host import in_unit
+from tabulax._io.formats import open_fits
+from tabulax._io.guards import progress
+from tabulax._table.options import check_names
+from tabulax.astro import _apec_files as files
+from tabulax.astro._apec_model import Plasma
+from tabulax.astro._apec_tables import continuum_table, line_table, temperature_table
+
+# A selected energy range is widened by this factor, for the wings of the lines beyond it.
+MARGIN = 1.1
+_DESCRIPTIVE = ("ORIGIN", "SMODELNAME", "SABUND_SOURCE")
+
+
+def read_apec(
+    coco_path: Any,
+    line_path: Any,
+    *,
+    select: Mapping[str, Any] | None = None,
+    blend: str = "linear",
+    outside: str = "nan",
+) -> Plasma:
+    """Read AtomDB's APEC tables, of any version, gzipped or not.
+
+    `plasma(edges, kT=1.0, abundance=0.3, redshift=0.05, velocity=None, norm=1.0)` then gives
+    photons/cm²/s in each bin: XSPEC's `apec`, or its `bapec` if `velocity` is a number.
+
+    **To fit a redshift, broaden the lines to about a bin's width.** Sharp lines jump from bin to
+    bin and give the redshift no gradient, so its error would come from the continuum alone.
+
+    Args:
+        coco_path: The continuum file, `apec_v*_coco.fits`.
+        line_path: The line file, `apec_v*_line.fits`.
+        select: Ranges in keV to keep, as `{"kT": (0.5, 8), "energy": (0.3, 12)}`. Either end may
+            be `None`. The temperatures that bracket the range are kept, and 10% more energy at
+            each end. Energies are in the rest frame, so allow for the redshift. Beyond what is
+            kept, the model gives NaN.
+        blend: How the spectra of two temperatures are blended. `"linear"` is XSPEC's way.
+            `"log"` is PyAtomDB's: each element's log flux in a bin, against log kT.
+        outside: What a temperature beyond the grid gives: `"nan"`, or with `"clamp"` the nearest
+            end's spectrum, as in XSPEC.
+
+    Raises:
+        TableError: A file is damaged, or the two do not belong together.
+        FileNotFoundError: There is no such file.
+    """
+    _check_choice("blend", blend, ("linear", "log"))
+    _check_choice("outside", outside, ("nan", "clamp"))
+    if not isinstance(select, Mapping | None):
+        raise TableError('select must be a mapping, such as {"kT": (0.5, 8), "energy": (0.3, 12)}')
+    select = dict(select or {})
+    check_names("select", select, ["kT", "energy"])
+    band = _band(select.get("energy", (None, None)))
+
+    with open_fits(coco_path) as hdus:
+        every, extensions = files.by_temperature(hdus)
+        kept = _temperatures_kept(every, select.get("kT", (None, None)))
+        band = _overlap(band, files.energy_range(hdus))
+        continua = [
+            [_joined(curves, band) for curves in files.continua(extensions[node])]
+            for node in progress(kept, "reading continua")
+        ]
+        if not any(y.any() for elements in continua for _, y in elements) and "energy" in select:
+            raise TableError(f"there is no emission from {band[0]:g} to {band[1]:g} keV")
+        attrs = {"source": str(coco_path), "lines": str(line_path)}
+        attrs |= {key: str(hdus[0].header[key]) for key in _DESCRIPTIVE if key in hdus[0].header}
+    with open_fits(line_path) as hdus:
+        own, extensions = files.by_temperature(hdus)
+        if own.shape != every.shape or not np.allclose(own, every, rtol=1e-5, atol=0):
+            raise TableError(
+                f"its {len(own)} temperatures are not the {len(every)} of {coco_path}: "
+                "use the two files of one release"
+            )
+        band = _overlap(band, files.energy_range(hdus))
+        lines = [_within(files.lines(extensions[node]), band) for node in kept]
+
+    kT = every[kept]
+    return Plasma._of(
+        temperature_table(kT, blend, outside),
+        continuum_table(kT, continua),
+        line_table(kT, lines),
+        band,
+        attrs,
+    )
+
+
+def _check_choice(name: str, given: Any, choices: tuple[str, str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise TableError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {given!r}")
+
+
+def _temperatures_kept(kT: np.ndarray, wanted: Any) -> np.ndarray:
+    nodes = from_grid({"kT": kT}, np.arange(len(kT), dtype=float), units={"kT": "keV"})
+    return np.asarray(nodes.select(kT=wanted).values).astype(int)
+
+
+def _band(wanted: Any) -> tuple[float, float]:
+    what = "the selection on 'energy'"
+    ends = list(wanted) if isinstance(wanted, tuple | list) or np.ndim(wanted) else []
+    ends = [end if end is None else in_unit(end, "keV", what) for end in ends]
+    if len(ends) != 2 or any(e is not None and (e.ndim or e.dtype.kind not in "iuf") for e in ends):
+        raise TableError(f"{what} must be a range (low, high) in keV, not {wanted!r}")
+    low = -np.inf if ends[0] is None or ends[0] <= 0 else float(ends[0])
+    high = np.inf if ends[1] is None else float(ends[1])
+    if not max(low, 0) < high:
+        raise TableError(f"{what} must run from low to high, not from {low:g} to {high:g}")
+    return low / MARGIN, high * MARGIN
+
+
+def _overlap(band: tuple[float, float], held: tuple[float, float]) -> tuple[float, float]:
+    low, high = max(band[0], held[0]), min(band[1], held[1])
+    if low >= high:
+        raise TableError(f"the selection misses the file's {held[0]:g} to {held[1]:g} keV")
+    return low, high
+
+
+def _joined(curves: list[Curve], band: tuple[float, float]) -> Curve:
+    """An element's continuum and pseudo-continuum as one, on the knots that bracket the band."""
+    x, y = add_curves([curves])
+    first = max(np.searchsorted(x, band[0], side="right") - 1, 0)
+    inside = slice(first, np.searchsorted(x, band[1]) + 1)
+    return x[inside], y[inside, 0]
+
+
+def _within(lines: files.LineList, band: tuple[float, float]) -> files.LineList:
+    kept = (lines.energy >= band[0]) & (lines.energy <= band[1])
+    return files.LineList(*(column[kept] for column in lines))

@@ -1,0 +1,104 @@
+"""AtomDB's two FITS files, as curves and lines for each temperature."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabulax._build.curves import Curve
+from tabulax._errors import TableError, warn
+from tabulax._io.fits import HDU
+from tabulax.astro import _ogip as ogip
+from tabulax.astro._apec_elements import ELEMENTS
+
+HC = 12.39841974  # keV Å, as XSPEC has it
+# AtomDB's emissivities are in photons cm³/s. This factor, of XSPEC's norm, keeps them in float32.
+PER_NORM = 1e14
+_CURVES = (("N_Cont", "E_Cont", "Continuum"), ("N_Pseudo", "E_Pseudo", "Pseudo"))
+
+
+class LineList(NamedTuple):
+    energy: np.ndarray
+    flux: np.ndarray
+    element: np.ndarray
+
+
+def by_temperature(hdus: list[HDU]) -> tuple[np.ndarray, list[HDU]]:
+    """A file's rising temperatures, and the HDU of each."""
+    parameters = ogip.named(hdus, "PARAMETERS")[0]
+    if not ogip.has(parameters, "kT"):
+        raise TableError(f"{parameters} has no column kT, so this is not an APEC file")
+    kT, rest = ogip.scalars(parameters, "kT"), hdus[parameters.number + 1 :]
+    if not len(kT) or not (np.isfinite(kT) & (kT > 0)).all():
+        raise TableError(f"column kT of {parameters} must hold positive temperatures")
+    if len(rest) < len(kT):
+        raise TableError(
+            f"{parameters} lists {len(kT)} temperatures, but only {len(rest)} extensions follow: "
+            "the file is truncated"
+        )
+    if len(np.unique(kT)) < len(kT):
+        raise TableError(
+            f"{parameters} repeats a temperature: a grid over density or time is not supported"
+        )
+    order = np.argsort(kT)
+    return kT[order], [rest[index] for index in order]
+
+
+def energy_range(hdus: list[HDU]) -> tuple[float, float]:
+    """The energies that an excerpt says it was cut to."""
+    header = hdus[0].header
+    return float(header.get("CUT_EMIN", -np.inf)), float(header.get("CUT_EMAX", np.inf))
+
+
+def continua(hdu: HDU) -> list[list[Curve]]:
+    """Each element's continuum and pseudo-continuum; neither, if the file lacks the element."""
+    if not ogip.has(hdu, "Continuum"):
+        raise TableError(f"{hdu} has no column Continuum: give the coco file first, then the lines")
+    element = _elements(ogip.scalars(hdu, "Z"), hdu)
+    # Other rows hold single ions, which the element's own row already includes.
+    whole = ogip.scalars(hdu, "rmJ") == 0 if ogip.has(hdu, "rmJ") else np.ones(len(element), bool)
+    rows = np.bincount(element[whole], minlength=len(ELEMENTS) + 1)
+    for z in element[rows[element] != 1][:1]:
+        raise TableError(
+            f"{hdu} has {rows[z]} rows for all the ions of element {z} (rmJ = 0), and needs one: "
+            "files for plasmas out of equilibrium are not supported"
+        )
+    kinds = [_curves(hdu, *names) for names in _CURVES if ogip.has(hdu, names[2])]
+    return [
+        [kind[row] for row in np.flatnonzero(whole & (element == z)) for kind in kinds]
+        for z in ELEMENTS
+    ]
+
+
+def _curves(hdu: HDU, counter: str, *names: str) -> list[Curve]:
+    counts = ogip.whole(ogip.scalars(hdu, counter), f"{counter} of {hdu}")
+    x, y = (np.split(ogip.leading(hdu, n, counts, counter), np.cumsum(counts))[:-1] for n in names)
+    for row in range(len(counts)):
+        if not (np.isfinite(x[row]).all() and (np.diff(x[row]) >= 0).all()):
+            raise TableError(f"{names[0]} falls, or is not a number, in row {row} of {hdu}")
+        if not np.isfinite(y[row]).all():
+            raise TableError(f"{names[1]} is not a number in row {row} of {hdu}")
+    return [(knots, PER_NORM * v.astype(np.float64)) for knots, v in zip(x, y, strict=True)]
+
+
+def lines(hdu: HDU) -> LineList:
+    """The lines of one temperature, in any order."""
+    if ogip.has(hdu, "Continuum"):
+        raise TableError(f"{hdu} holds continua: give the coco file first, then the lines")
+    if not hdu.data.size:
+        return LineList(np.empty(0), np.empty(0), np.empty(0, np.int64))
+    wavelength, emissivity = (ogip.scalars(hdu, n).astype(float) for n in ("Lambda", "Epsilon"))
+    for row in np.flatnonzero(~np.isfinite(emissivity))[:1]:
+        raise TableError(f"Epsilon is not a number in row {row} of {hdu}")
+    shining, placed = emissivity != 0, np.isfinite(wavelength) & (wavelength > 0)
+    lost = np.flatnonzero(shining & ~placed)
+    if len(lost):
+        warn(f"{len(lost)} lines of {hdu} have no wavelength and are left out, first row {lost[0]}")
+    kept = shining & placed
+    element = _elements(ogip.scalars(hdu, "Element")[kept], hdu)
+    return LineList(HC / wavelength[kept], PER_NORM * emissivity[kept], element)
+
+
+def _elements(numbers: np.ndarray, hdu: HDU) -> np.ndarray:
+    for z in numbers[~np.isin(numbers, ELEMENTS)][:1]:
+        raise TableError(f"{hdu} has element {z}, but APEC's run from 1 to {len(ELEMENTS)}")
+    return numbers.astype(np.int64)
