@@ -120,7 +120,10 @@ class Plasma(_OverTemperatures):
         if is_traced(self, frame):
             raise TableError("binned needs a fixed model, edges, redshift and velocity: call it "
                              "outside jit, or call the plasma itself")  # fmt: skip
-        fixed = {"redshift": float(frame[1]), "velocity": None if velocity is None else float(frame[2])}
+        fixed = {
+            "redshift": float(frame[1]),
+            "velocity": None if velocity is None else float(frame[2]),
+        }
         with jax.ensure_compile_time_eval():
             nodes = np.arange(len(self.temperatures), dtype=np.int32)
             spectra = np.stack([_each_element(self, node, *frame) for node in nodes])
