@@ -7,8 +7,10 @@ from tabulax._errors import TableError
 from tabulax._io.gather import Search
 from tabulax._io.guards import Budget
 from tabulax._io.netcdf import dataset_node
+from tabulax._io.noted_dataset import noted_table
 from tabulax._io.read import build, make_request
 from tabulax._io.suggest import declared_axes
+from tabulax._io.to_xarray import NOTE
 from tabulax._table.table import Table
 
 
@@ -26,15 +28,21 @@ def from_xarray(
 
     `axes` defaults to the dimensions, each by its coordinate. A `DataArray` gives a table of
     arrays. Units and attributes are carried over, and times become the numbers that their file
-    held. The other keywords are those of `read`.
+    held. What `Table.to_xarray` made also gets its options back. The other keywords are those of
+    `read`.
     """
     import xarray
 
     if isinstance(dataset, xarray.DataArray):
         values = "values" if dataset.name is None else str(dataset.name)
-        dataset = dataset.to_dataset(name=values).assign_attrs(dataset.attrs)
+        attrs = {key: value for key, value in dataset.attrs.items() if key != NOTE}
+        dataset = dataset.to_dataset(name=values).assign_attrs(attrs)
     if not isinstance(dataset, xarray.Dataset):
         raise TableError(f"expected an xarray Dataset or DataArray, not {type(dataset).__name__}")
+    if rows is None and fill is None:
+        table = noted_table(dataset, [axes] if isinstance(axes, str) else axes, values, options)
+        if table is not None:
+            return table.select(select) if select else table
     root = dataset_node(dataset, Budget(float("inf")))
     if axes is None:
         named = [values] if isinstance(values, str) else values

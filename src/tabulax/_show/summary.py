@@ -54,7 +54,7 @@ def as_html(table: Any) -> str:
     parts = [f"<b>{html.escape(summary.title)}</b>", f"<table>{''.join(rows)}</table>"]
     if summary.attrs:
         items = list(summary.attrs.items())
-        rows = [_row([_short(key), _short(value, 200)]) for key, value in items[:MOST_ATTRS]]
+        rows = [_row([short(key), short(value, 200)]) for key, value in items[:MOST_ATTRS]]
         rows += [_row([f"and {len(items) - MOST_ATTRS:,} more", ""])] * (len(items) > MOST_ATTRS)
         heading = f"<summary>attrs ({len(items):,})</summary>"
         parts.append(f"<details>{heading}<table>{''.join(rows)}</table></details>")
@@ -68,7 +68,7 @@ def _row(cells: Sequence[str], tag: str = "td") -> str:
 
 
 def summarise(table: Any) -> Summary:
-    """As much as can be told. JAX makes tables with any leaves at all, and prints them in errors."""
+    """As much as can be told: JAX makes tables with any leaves at all, and prints them."""
     summary = Summary(type(table).__name__)
     with suppress(Exception):
         chain = table._chain
@@ -80,21 +80,22 @@ def summarise(table: Any) -> Summary:
             summary.lines += _axis_lines(chain, link, level, nodes)
             nodes = 0 if level is None else level.count(nodes)
         summary.lines += _column_lines(chain)
-        facts = _facts(chain, None if levels[0] is None else nodes)
-        summary.title += f" of {', '.join(facts)}"
+        facts = _facts(chain, [] if levels[0] is None else levels)
+        summary.title += f": {', '.join(facts)}"
         summary.attrs = attrs.decode(chain.attrs)
     return summary
 
 
-def _facts(chain: Chain, nodes: int | None) -> Iterator[str]:
+def _facts(chain: Chain, levels: Sequence[Any]) -> Iterator[str]:
     leaves = jax.tree.leaves(chain)
     if not leaves or not all(hasattr(leaf, "dtype") and hasattr(leaf, "shape") for leaf in leaves):
-        yield "leaves that are not arrays"
+        yield "its leaves are not arrays"
         return
     if _batch(chain):
         yield " x ".join(f"{size:,}" for size in _batch(chain)) + " stacked tables"
-    if nodes is not None:
-        yield _counted(nodes, "node")
+    if levels:
+        nodes, holes = _census(levels)
+        yield _counted(nodes, "node") + (f", {_counted(holes, 'hole')}" if holes else "")
     yield _bytes(sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves))
     if chain.form.layout == "padded":
         yield "in the padded layout"
@@ -102,6 +103,17 @@ def _facts(chain: Chain, nodes: int | None) -> Iterator[str]:
         yield "with sizes rounded up"
     if is_traced(leaves):
         yield "traced"
+
+
+def _census(levels: Sequence[Any]) -> tuple[int, int]:
+    """The nodes that hold values, and the places on the grid that hold none."""
+    nodes, holes = 1, 0
+    for level in levels:
+        children = level.count(nodes)
+        if isinstance(level, Level) and level.lengths is None:
+            holes = (nodes + holes) * len(level.knots) - children
+        nodes = children
+    return nodes, holes
 
 
 def _batch(chain: Chain) -> tuple[int, ...]:
@@ -117,8 +129,8 @@ def _axis_lines(chain: Chain, link: Link, level: Any, parents: int) -> Iterator[
             role, span = "fixed", _fixed(chain.fixed[name], link)
         if name in chain.summed:
             role = "summed"
-        unit = _short(chain.unit(name) or "")
-        yield Line(role, _short(name), size, span, unit, _options(link.rule_of(name), link))
+        unit = short(chain.unit(name) or "")
+        yield Line(role, short(name), size, span, unit, _options(link.rule_of(name), link))
 
 
 def _size(link: Link, level: Level | Points | None, parents: int) -> str:
@@ -132,17 +144,16 @@ def _size(link: Link, level: Level | Points | None, parents: int) -> str:
         least, most = (level.lengths.min(), level.lengths.max()) if parents else (0, 0)
         spread = "" if least == most else f"{least:,} to "
         return f"{_counted(parents, 'row')} of {spread}{_counted(most, noun)}"
-    size = _counted(len(level.knots), noun)
-    places = parents * len(level.knots)
-    holes = places - level.count(parents)
-    return f"{size}, {_counted(holes, 'hole')} in {places:,}" if holes else size
+    whole = level.count(parents) == parents * len(level.knots)
+    return _counted(len(level.knots), noun) + ("" if whole else ", with holes")
 
 
 def _range(link: Link, level: Level | Points | None, name: str) -> str:
     if link.labels is not None:
         return _some(link.labels, MOST_NAMES)
     if not isinstance(level, Level):
-        knots = np.asarray(link.coordinates(name))
+        knots = link.coordinates(name)
+        knots = np.asarray(knots).reshape(knots.shape)  # a stand-in for an array has no shape
     elif level.lengths is None:
         knots = level.knots[[0, -1]]
     else:
@@ -170,7 +181,7 @@ def _fixed(query: Any, link: Link) -> str:
         query = np.asarray(query)
         if query.size > 1:
             return f"at {query.size:,} points"
-        return "at " + (_short(link.labels[int(query.item())]) if link.labels else _span(query))
+        return "at " + (short(link.labels[int(query.item())]) if link.labels else _span(query))
     return ""
 
 
@@ -188,8 +199,8 @@ def _column_lines(chain: Chain) -> Iterator[Line]:
     for column, values in zip(chain.form.columns[:shown], chain.values, strict=False):
         trailing = getattr(values, "shape", ())[len(_batch(chain)) + chain.node_rank :]
         size = f"{getattr(values, 'dtype', '')}{list(trailing) or ''}"
-        unit = _short(chain.unit(column.name) or "")
-        yield Line("column", _short(column.name), size, "", unit, "log scale" * column.log)
+        unit = short(chain.unit(column.name) or "")
+        yield Line("column", short(column.name), size, "", unit, "log scale" * column.log)
     if names[shown:]:
         yield Line("", "...", f"{len(names) - shown:,} more columns")
 
@@ -207,11 +218,11 @@ def _bytes(size: float) -> str:
 
 
 def _some(names: Sequence[Any], most: int) -> str:
-    shown = [_short(name, WIDTH // 2) for name in names[:most]]
+    shown = [short(name, WIDTH // 2) for name in names[:most]]
     return ", ".join(shown + ["..."] * (len(names) > most))
 
 
-def _short(value: Any, width: int = WIDTH) -> str:
+def short(value: Any, width: int = WIDTH) -> str:
     """One short line. A control character from a file could otherwise command a terminal."""
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value)[: width + 1])
     return text if len(text) <= width else text[: width - 3] + "..."

@@ -94,6 +94,12 @@ class Points:
     def names(self) -> tuple[str, ...]:
         return self.cloud.names
 
+    @property
+    def simplices(self) -> np.ndarray:
+        """Without the repeats of the last one, in which a padded mesh ends."""
+        simplices = np.array(self.cloud.mesh.simplices)
+        return simplices[: np.argmax((simplices == simplices[-1]).all(axis=1)) + 1]
+
     def count(self, parents: int) -> int:
         return self.cloud.count
 
@@ -132,9 +138,9 @@ class Contents:
 
     def holding(self, levels: Any, flat_values: Any) -> "Contents":
         """These contents with other levels, and values that have their nodes in one dimension."""
-        shape = replace(self, levels=tuple(levels)).node_shape
-        values = tuple(v.reshape(*shape, *v.shape[1:]) for v in flat_values)
-        return replace(self, levels=tuple(levels), values=values)
+        moved = replace(self, levels=tuple(levels))
+        values = tuple(v.reshape(*moved.node_shape, *v.shape[1:]) for v in flat_values)
+        return replace(moved, values=values)
 
 
 def unpack(chain: Chain) -> Contents:

@@ -260,7 +260,11 @@ class Table(eqx.Module):
         return self._holding(fill_holes(self._chain, axis))
 
     def to_xarray(self) -> Any:
-        """The table as an `xarray.Dataset`, which `from_xarray` reads back."""
+        """The table as an `xarray.Dataset`, which `from_xarray` reads back with its options.
+
+        A grid is dense, with NaN in its holes. Ragged rows are CF contiguous ragged arrays, nested
+        to any depth. Values are in physical units, and padding is left out.
+        """
         from tabulax._io.to_xarray import to_xarray
 
         return to_xarray(self)
@@ -268,7 +272,15 @@ class Table(eqx.Module):
     def plot(
         self, column: str | None = None, *, kind: str = "curves", ax: Any = None, **style: Any
     ) -> Any:
-        """Draw a column's rows as curves, or with `kind="coverage"` the nodes and holes."""
+        """Draw the table with matplotlib, and return the `Axes`.
+
+        Args:
+            column: The column to draw; by default the first.
+            kind: `"curves"` joins the nodes of each row along the last axis, for at most 200 rows.
+                `"coverage"` marks the nodes and holes on the first two axes.
+            ax: The `Axes` to draw on; by default those of a new figure.
+            **style: For matplotlib's `plot`, or its `scatter` for coverage. Both take `cmap`.
+        """
         from tabulax._show.plot import plot
 
         return plot(self, column, kind, ax, **style)

@@ -11,7 +11,7 @@ from tabulax._errors import TableError, listing, warn
 from tabulax._io.formats import _identify, as_path
 from tabulax._io.guards import Budget, blaming, decoding
 from tabulax._io.store.describe import describe
-from tabulax._io.store.manifest import NOT_OURS, seal, unseal
+from tabulax._io.store.manifest import NOT_OURS, interpreting, seal, unseal
 from tabulax._io.store.replace import aside
 from tabulax._io.store.restore import Restorer
 
@@ -74,13 +74,13 @@ def load(
     path, budget = as_path(path), Budget(max_bytes)
     if select is not None and not isinstance(select, Mapping):
         raise TableError('select= takes a mapping by axis, such as {"mass": (0.5, 0.9)}')
-    with blaming(path), _opened(path, budget) as (kind, file), decoding("the manifest"):
+    with blaming(path), _opened(path, budget) as (kind, file), interpreting():
         manifest = unseal(file.header)
         restorer = Restorer(file, manifest["arrays"], budget, mmap and kind == "HDF5")
         loaded = restorer.restore(manifest["object"], select or {})
     reasons = restorer.unmapped if kind == "HDF5" else [f"only HDF5 is mapped, and this is {kind}"]
     if mmap and reasons:
-        warn(f"{path} is read into memory, not mapped, because {reasons[0]}")
+        warn(f"{path} cannot be mapped whole, and is read into memory, because {reasons[0]}")
     return loaded
 
 
@@ -128,7 +128,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
         return
     if not path.is_dir() or not is_ours(path):
         raise _Exists(f"{path} is not a file, nor a store that tabulax saved: it is left as it is")
-    with blaming(path), decoding("the manifest"):
+    with blaming(path), interpreting():
         strangers = _strangers(path)
     if strangers:
         raise _Exists(f"{path} also holds {listing(strangers)}, so it is left as it is")

@@ -202,9 +202,7 @@ def _points(
 ) -> tuple[Entry, Dims]:
     cloud = level.cloud
     nodes = {group.name("point"): cloud.count}
-    points, simplices = np.asarray(cloud.mesh.points), np.asarray(cloud.mesh.simplices)
-    # A padded mesh ends in repeats of its last simplex.
-    simplices = simplices[: np.argmax((simplices == simplices[-1]).all(axis=1)) + 1]
+    points = np.asarray(cloud.mesh.points)
     axes = [
         {
             "name": name,
@@ -214,4 +212,4 @@ def _points(
         for name, x in zip(cloud.names, points[: cloud.count].T, strict=True)
     ]
     entry = {"scattered": axes, "outside": cloud.rule.outside}
-    return entry | {"simplices": group.add_plain("simplices", simplices)}, nodes
+    return entry | {"simplices": group.add_plain("simplices", level.simplices)}, nodes

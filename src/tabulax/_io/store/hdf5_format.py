@@ -1,5 +1,6 @@
 """Our files in HDF5, with the dimension scales that make them netCDF-4 as well."""
 
+import io
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 def write(path: Path, header: Header, variables: list[Variable]) -> None:
     # From version 1.8 on, HDF5's own bookkeeping has checksums and an attribute may be large.
     layout = {"libver": "v108", "alignment_threshold": 1, "alignment_interval": ALIGNMENT}
-    with h5py.File(path, "w", track_order=True, **layout) as file:
+    with _Sink(path, "w+") as sink, h5py.File(sink, "w", track_order=True, **layout) as file:
         for key, value in zip(KEYS, header, strict=True):
             file.attrs[key] = np.bytes_(value) if isinstance(value, str) else value
         datasets = [_dataset(file, variable) for variable in variables]
@@ -32,13 +33,43 @@ def write(path: Path, header: Header, variables: list[Variable]) -> None:
                     dataset.dims[number].attach_scale(scale)
 
 
+class _Sink(io.FileIO):
+    """A file that keeps a failure to itself until it is closed.
+
+    Once a write has failed, as on a full disk, HDF5 can no longer close its file, and may crash.
+    """
+
+    _failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while len(rest) and self._failure is None:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = self._failure or error
+            return 0
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+        if self._failure is not None:
+            raise self._failure
+
+
 def _dataset(file: h5py.File, variable: Variable) -> h5py.Dataset:
     data = variable.data
     if variable.is_text:
         dataset = file.create_dataset(variable.path, None, h5py.string_dtype(), data.astype(object))
     else:
         data = data.view(np.int8) if data.dtype == bool else data  # netCDF has no booleans
-        dataset = file.create_dataset(variable.path, data.shape, data.dtype)
+        dataset = file.create_dataset(variable.path, data.shape, data.dtype.name)
         for box in variable.pieces():
             dataset[box] = data[box]
     dataset.attrs.update(variable.attrs)

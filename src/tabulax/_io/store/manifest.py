@@ -1,6 +1,8 @@
 """The JSON that says what a file holds, with the format's version and a checksum."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tabulax._errors import TableError
@@ -38,3 +40,14 @@ def unseal(header: Header) -> dict[str, Any]:
     if checksum(header.manifest.encode(errors="replace")) != header.crc32:
         raise TableError("the manifest fails its checksum: the file is damaged, or was edited")
     return json.loads(header.manifest)
+
+
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """Report a manifest that lacks an entry, or has one of the wrong type, as a `TableError`."""
+    try:
+        yield
+    except TableError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise TableError(f"the manifest is damaged ({error!r})") from error

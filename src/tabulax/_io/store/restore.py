@@ -29,7 +29,7 @@ from tabulax._table.select import select_nodes
 from tabulax._table.table import Table
 
 _PATH = re.compile(r"\w+(/\w+)*", re.ASCII)
-_SMALL = 2**20  # bytes of knots that cost nothing to read and check
+_SMALL = 2**20  # bytes that cost nothing to read and check
 
 
 class Restorer:
@@ -62,9 +62,11 @@ class Restorer:
         cls, parts = _class(entry, Model), entry["parts"]
         if wanted:
             raise TableError(f"select= is for tables, but this is a whole {cls.__name__}")
-        if not any(part["type"] in ("table", "model") for part in parts.values()):
+        parts = {name: self.restore(part, {}) for name, part in parts.items()}
+        arrays = sum(part.nbytes for part in parts.values() if isinstance(part, np.ndarray))
+        if arrays > _SMALL or not any(isinstance(part, Table | Model) for part in parts.values()):
             self.unmapped.append(f"a {cls.__name__} lays its arrays out anew")
-        return cls._from_parts({name: self.restore(part, {}) for name, part in parts.items()})
+        return cls._from_parts(parts)
 
     def _stack(self, entry: Entry, wanted: Mapping[str, Any]) -> Chain:
         self.unmapped.append("a stack is put together from its members")

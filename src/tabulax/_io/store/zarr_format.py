@@ -23,7 +23,7 @@ def write(path: Path, header: Header, variables: list[Variable]) -> None:
         array = root.create_array(
             variable.path,
             shape=variable.data.shape,
-            dtype=str if variable.is_text else variable.data.dtype,
+            dtype=str if variable.is_text else variable.data.dtype.name,
             chunks=variable.block,
             compressors=None,
             dimension_names=variable.dims,

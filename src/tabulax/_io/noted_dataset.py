@@ -1,0 +1,189 @@
+"""A dataset that `to_xarray` made, back into its table. xarray may have worked on it since."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tabulax._build import from_grid
+from tabulax._build import levels as build
+from tabulax._build.plan import Options, Plan
+from tabulax._build.triangulate import triangulate
+from tabulax._errors import TableError
+from tabulax._io.delimiters import whole_numbers
+from tabulax._io.source import plain_attrs
+from tabulax._io.to_xarray import NOTE, fingerprint
+from tabulax._ragged.offsets import row_of_each
+from tabulax._table.attrs import to_json
+from tabulax._table.cloud import Cloud, cloud_rule
+from tabulax._table.contents import Contents, Level, Points
+from tabulax._table.options import check_names, unit_names
+from tabulax._table.table import Table
+
+_BY_NAME = ("method", "outside", "scale")
+_REMEDY = "cut a ragged table with Table.select, and keep its coordinates in the Dataset"
+
+
+def noted_table(
+    dataset: Any, axes: Sequence[str] | None, values: Any, options: Mapping[str, Any]
+) -> Table | None:
+    """None if the dataset is not one of ours, or if other axes or rows are asked of it."""
+    if not any(map(_note, dataset.coords.values())) or not dataset.data_vars:
+        return None
+    names = [values] if isinstance(values, str) else list(values or dataset.data_vars)
+    if not set(names) <= set(dataset.data_vars):
+        return None
+    first = dataset[next((name for name in names if _note(dataset[name])), names[0])]
+    nested = _nested_dims(dataset, first)
+    grid = [d for d in first.dims if d in dataset.coords and d not in nested]
+    own = [*(name for dim in nested for name in _axes_on(dataset, dim)), *grid]
+    dims = [*nested[-1:], *grid]
+    fitting = [name for name in names if set(dims) <= set(dataset[name].dims)]
+    if not own or (axes is not None and list(axes) != own) or (values and fitting != names):
+        return None
+    if nested and "missing" in options:
+        return None
+    columns = {name: dataset[name].transpose(*dims, ...).values for name in fitting}
+    bare = isinstance(values, str) or (not values and len(columns) == 1 and _is_bare(first))
+    given = _options(dataset, own, fitting, options)
+    if nested:
+        table = _from_rows(dataset, nested, grid, columns, given)
+    else:
+        knots = {name: dataset[name].values for name in grid}
+        table = from_grid(knots, columns, missing=options.get("missing", "hole"), **vars(given))
+    for_all = {k: v for k, v in options.items() if k in _BY_NAME and not isinstance(v, Mapping)}
+    table = table.with_options(**for_all) if for_all else table
+    return table[fitting[0]] if bare else table
+
+
+def _note(variable: Any) -> dict[str, Any]:
+    try:
+        note = json.loads(variable.attrs[NOTE])
+    except (KeyError, TypeError, ValueError):
+        return {}
+    return note if isinstance(note, dict) else {}
+
+
+def _is_bare(column: Any) -> bool:
+    return bool(_note(column).get("bare"))
+
+
+def _axes_on(dataset: Any, dim: str) -> list[str]:
+    names = [n for n, c in dataset.coords.items() if c.dims == (dim,) and "method" in _note(c)]
+    return sorted(names, key=lambda name: _note(dataset[name]).get("scattered", 0))
+
+
+def _counts_of(dataset: Any, dim: str) -> Any:
+    found = (v for v in dataset.variables.values() if v.attrs.get("sample_dimension") == dim)
+    return next(found, None)
+
+
+def _nested_dims(dataset: Any, column: Any) -> list[str]:
+    """The dimensions of the nodes, from outer to inner, unless the column is a plain grid."""
+    dims = [d for d in column.dims if _axes_on(dataset, d) not in ([], [d])][:1]
+    while dims and not _is_outermost(dataset, dims[0]):
+        counts = _counts_of(dataset, dims[0])
+        if counts is None or counts.ndim != 1 or counts.dims[0] in dims:
+            raise TableError(f"the rows along {dims[0]!r} have lost their counts: {_REMEDY}")
+        dims.insert(0, counts.dims[0])
+    return dims
+
+
+def _is_outermost(dataset: Any, dim: str) -> bool:
+    names = _axes_on(dataset, dim)
+    if not names:
+        raise TableError(f"the dimension {dim!r} has lost its coordinate: {_REMEDY}")
+    return names == [dim] or "scattered" in _note(dataset[names[0]])
+
+
+def _options(dataset: Any, axes: list[str], columns: list[str], given: Mapping) -> Options:
+    """The table's own options, under those that are given by name."""
+    check_names("from_xarray", given, [*Options.__dataclass_fields__, "missing"])
+    notes = {name: _note(dataset[name]) for name in (*axes, *columns)}
+    by_name = {
+        option: {name: note[option] for name, note in notes.items() if option in note}
+        | (dict(given[option]) if isinstance(given.get(option), Mapping) else {})
+        for option in _BY_NAME
+    }
+    units = unit_names({name: dataset[name].attrs.get("units") for name in notes}, notes)
+    attrs = {k: v for key, value in dataset.attrs.items() for k, v in _held(key, value).items()}
+    return Options(
+        **by_name,
+        layout=given.get("layout", notes[columns[0]].get("layout", "offsets")),
+        units=units | unit_names(given.get("units"), notes),
+        attrs=attrs | dict(given.get("attrs") or {}),
+    )
+
+
+def _held(key: Any, value: Any) -> dict[str, Any]:
+    try:
+        to_json({key: value})
+    except TableError:
+        return plain_attrs({key: value})
+    return {key: value}
+
+
+def _from_rows(
+    dataset: Any, nested: list[str], grid: list[str], columns: dict[str, Any], given: Options
+) -> Table:
+    groups = [*(_axes_on(dataset, dim) for dim in nested), *([name] for name in grid)]
+    axes = [name for names in groups for name in names]
+    text = [name for name in axes if build.is_text(dataset[name].values)]
+    plan = Plan.of(given, axes, text, list(columns), False, given.units or {})
+    levels: list[Any] = [
+        _points(dataset, names, plan)
+        if "scattered" in _note(dataset[names[0]])
+        else _level(dataset, names[0], plan)
+        for names in groups
+    ]
+    rank = 1 + len(grid)
+    count = Contents(tuple(levels), (), plan.form).counts[-1]
+    flat = [data.reshape(count, *data.shape[rank:]) for data in columns.values()]
+    return plan.table(levels, Contents((), (), plan.form).holding(levels, flat).values)
+
+
+def _points(dataset: Any, names: list[str], plan: Plan) -> Points:
+    points = np.stack([dataset[name].values for name in names], axis=1)
+    unchanged = fingerprint(points)
+    meshes = (c.values for c in dataset.coords.values() if unchanged in _note(c).values())
+    rules = {name: plan.rules[name] for name in names}
+    mesh = triangulate(points, names, tuple(r.log for r in rules.values()), next(meshes, None))
+    return Points(Cloud(tuple(names), cloud_rule(rules), mesh))
+
+
+def _level(dataset: Any, name: str, plan: Plan) -> Level:
+    variable, note = dataset[name], _note(dataset[name])
+    level = build.coordinates(name, plan.rules[name], variable.values)
+    if level.labels is not None and "labels" in note:
+        labels = tuple(dict.fromkeys([*note["labels"], *level.labels]))
+        positions = np.array([labels.index(label) for label in level.labels], np.int64)
+        level = replace(level, knots=positions[level.knots], labels=labels)
+    row = np.zeros(len(level.knots), np.int64)
+    if variable.dims != (name,):
+        lengths = whole_numbers(
+            _counts_of(dataset, variable.dims[0]).values, f"the count of {name}"
+        )
+        if lengths.sum() != len(row):
+            raise TableError(
+                f"{name!r} has {len(row)} knots, but its rows count {lengths.sum()}: {_REMEDY}"
+            )
+        level, row = replace(level, lengths=lengths), row_of_each(lengths)
+    may_jump = name == list(plan.rules)[-1] and level.rule.method != "exact"
+    falls = (level.knots[1:] < level.knots[:-1]) & (row[1:] == row[:-1])
+    if falls.any() or (level.repeats().any() and not may_jump):
+        raise TableError(f"the knots of {name!r} no longer rise in each row: {_REMEDY}")
+    return _on_shared_knots(level, note["shared"]) if "shared" in note else level
+
+
+def _on_shared_knots(level: Level, shared: list[Any]) -> Level:
+    """Rows that were cut from one list of knots, on that list again: unless they have left it."""
+    knots = np.array(shared, level.knots.dtype)
+    if level.lengths is None or not np.isin(level.knots, knots).all():
+        return level
+    # One more row, of all the knots, keeps those that only holes are on.
+    rows = np.append(level.knots, knots), np.append(level.lengths, len(knots))
+    grid = build.with_holes(replace(level, knots=rows[0], lengths=rows[1]))
+    assert grid.present is not None
+    return replace(grid, present=grid.present[:-1]).simplified()
