@@ -31,7 +31,9 @@ def test_matches_sherpa(shared, case, dtype):
     expected = answers[f"expected_{case}"]
     rate = response(answers[f"flux_{case}"])
     assert rate.dtype == dtype
-    np.testing.assert_allclose(rate, expected, rtol=0, atol=1e-6 * expected.max())
+    # In float32 a sum over a thousand bins has some tens of rounding steps of its own.
+    tolerance = 1e-6 + 32 * np.finfo(dtype).eps
+    np.testing.assert_allclose(rate, expected, rtol=0, atol=tolerance * expected.max())
     assert response.edges[0] > 0 and (np.diff(response.edges) >= 0).all()
 
 
@@ -191,11 +193,14 @@ def test_lowers_for_accelerators(rmf):
     assert "HIGHEST" in lowered.mlir_module()
 
 
-@pytest.mark.parametrize("reach", [1, 9, 40, 400])
+@pytest.mark.parametrize("reach", [1, 9, 200, 900])
 def test_tiles_of_any_size(reach, x64):
     rng = np.random.default_rng(reach)
-    dense = np.triu(np.tril(rng.uniform(size=(203, 301)), reach), -reach)
+    dense = np.triu(np.tril(rng.uniform(size=(803, 901)), reach), -reach)
     packed = tiles.pack(tiles.Entries(*dense.nonzero(), dense[dense != 0]), dense.shape, float)
-    flux = rng.uniform(size=203)
+    flux = rng.uniform(size=803)
     close(jax.jit(tiles.multiply)(flux, packed), flux @ dense)
+    batch = np.array([[flux, -flux]] * 3)
+    close(jax.jit(tiles.multiply)(batch, packed), batch @ dense)
+    close(jax.jit(jax.grad(lambda f, m: tiles.multiply(f, m).sum()))(flux, packed), dense.sum(1))
     np.testing.assert_array_equal(tiles.unpack(packed).values, dense[dense != 0])

@@ -1,13 +1,23 @@
-"""A sparse matrix as dense tiles, for matrices whose entries lie in bands and patches."""
+"""A sparse matrix as dense tiles, for matrices whose entries lie in bands and patches.
 
+The rows are cut into strips, and each strip into tiles that start at its first entry.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-SIDES = (4, 8, 16, 32)
+SIZES = ((4, 4), (8, 8), (8, 32), (16, 16), (32, 32))
+# What indexing costs, as so many numbers of a dense product: in all, and along a tile's sides.
+FIXED_COST, SIDE_COST = 2**15, 5
+# XLA runs a batch of small products on one core, but separate batches side by side.
+LEAST_SHARE, MOST_SHARES = 2**17, 4
+_WINDOWS = lax.ScatterDimensionNumbers((1,), (), (0,))
 
 
 class Entries(NamedTuple):
@@ -18,26 +28,37 @@ class Entries(NamedTuple):
     values: np.ndarray
 
 
-class Tiles(eqx.Module):
-    values: Any  # (tiles, height, width)
-    rows: Any  # each tile's place, counted in tiles
-    columns: Any
-    shape: tuple[int, int] = eqx.field(static=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tiles:
+    """A nearly full matrix is one two-dimensional array, with no places."""
+
+    values: tuple[Any, ...]  # in shares, each of shape (tiles, height, width)
+    places: tuple[Any, ...]  # each tile's strip, and its first column
+    shape: tuple[int, int] = field(metadata={"static": True})
 
 
 def multiply(vectors: Array, matrix: Tiles) -> Array:
     """`vectors @ matrix`, with any leading dimensions."""
-    *batch, length = vectors.shape
-    _, height, width = matrix.values.shape
-    padded = jnp.pad(vectors, [(0, 0)] * len(batch) + [(0, -length % height)])
-    pieces = padded.reshape(*batch, padded.shape[-1] // height, height)
-    pieces = pieces.at[..., matrix.rows, :].get(mode="promise_in_bounds")
-    values = matrix.values.astype(vectors.dtype)
-    products = jnp.einsum("...th,thw->...tw", pieces, values, precision="highest")
-    across = -(-matrix.shape[1] // width)
-    sums = jnp.zeros((*batch, across, width), vectors.dtype)
-    sums = sums.at[..., matrix.columns, :].add(products, mode="promise_in_bounds")
-    return sums.reshape(*batch, across * width)[..., : matrix.shape[1]]
+    return jnp.vectorize(partial(_product, matrix=matrix), signature="(n)->(m)")(vectors)
+
+
+def _product(vector: Array, matrix: Tiles) -> Array:
+    values = [share.astype(vector.dtype) for share in matrix.values]
+    if not matrix.places:
+        return jnp.matmul(vector, values[0], precision="highest")
+    _, height, width = values[0].shape
+    strips = jnp.pad(vector, (0, -len(vector) % height)).reshape(-1, height)
+
+    def of_share(tiles: Array, places: Array) -> Array:
+        pieces = strips.at[places[0]].get(mode="promise_in_bounds")
+        products = jnp.einsum("th,thw->tw", pieces, tiles, precision="highest")
+        sums = jnp.zeros(matrix.shape[1] + width, vector.dtype)
+        return lax.scatter_add(
+            sums, places[1, :, None], products, _WINDOWS, mode="promise_in_bounds"
+        )
+
+    return reduce(jnp.add, map(of_share, values, matrix.places))[: matrix.shape[1]]
 
 
 def sum_into(values: Array, targets: Array, count: int) -> Array:
@@ -47,38 +68,52 @@ def sum_into(values: Array, targets: Array, count: int) -> Array:
 
 
 def pack(entries: Entries, shape: tuple[int, int], dtype: Any) -> Tiles:
-    """Tiles of the size that makes a product cheapest; one tile, if the matrix is nearly full."""
-    sizes = [shape, *((side, side) for side in SIDES)]
-    height, width = min(sizes, key=lambda size: _cost(entries, shape, size))
-    places = _places(entries, shape, (height, width))
+    """Tiles of the size that makes a product cheapest."""
+    cost, size = min((_cost(entries, shape, size), size) for size in SIZES)
+    if shape[0] * shape[1] <= cost + FIXED_COST:
+        return Tiles((_dense(entries[:2], entries.values, shape, dtype),), (), shape)
+    places = _places(entries, shape, size)
     used = _distinct(places)
-    values = np.zeros((len(used), height, width), dtype)
-    within = np.searchsorted(used, places), entries.rows % height, entries.columns % width
-    np.add.at(
-        values.ravel(), np.ravel_multi_index(within, values.shape), entries.values.astype(dtype)
+    down, along = entries.rows % size[0], entries.columns - places % shape[1]
+    values = _dense(
+        (np.searchsorted(used, places), down, along), entries.values, (len(used), *size), dtype
     )
-    rows, columns = np.divmod(used, shape[1])
-    return Tiles(values, rows.astype(np.int32), columns.astype(np.int32), shape)
+    shares = int(np.clip(values.size // LEAST_SHARE, 1, MOST_SHARES))
+    corners = np.array_split(np.array(np.divmod(used, shape[1]), np.int32), shares, axis=1)
+    return Tiles(tuple(np.array_split(values, shares)), tuple(corners), shape)
 
 
 def unpack(matrix: Tiles) -> Entries:
     """The entries that are not zero, row by row."""
-    values = np.asarray(matrix.values)
-    tile, down, along = np.nonzero(values)
-    rows = np.asarray(matrix.rows)[tile] * values.shape[1] + down
-    columns = np.asarray(matrix.columns)[tile] * values.shape[2] + along
+    values = np.concatenate(matrix.values)
+    *tile, rows, columns = np.nonzero(values)
+    if matrix.places:
+        strips, starts = np.concatenate(matrix.places, axis=1)[:, tile[0]]
+        rows, columns = rows + strips * values.shape[1], columns + starts
     order = np.lexsort((columns, rows))
-    return Entries(rows[order], columns[order], values[tile, down, along][order])
+    return Entries(rows[order], columns[order], values[values != 0][order])
+
+
+def _dense(index: Any, values: np.ndarray, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    dense = np.zeros(shape, dtype)
+    np.add.at(dense.ravel(), np.ravel_multi_index(index, shape), values.astype(dtype))
+    return dense
 
 
 def _cost(entries: Entries, shape: tuple[int, int], size: tuple[int, int]) -> int:
-    """Numbers moved: each tile, and the pieces that it reads and writes."""
-    height, width = size
-    return len(_distinct(_places(entries, shape, size))) * (height * width + 2 * (height + width))
+    """In numbers read: each tile's own, and what it takes to gather and scatter for it."""
+    return len(_distinct(_places(entries, shape, size))) * (
+        size[0] * size[1] + SIDE_COST * sum(size)
+    )
 
 
 def _places(entries: Entries, shape: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
-    return (entries.rows // size[0]).astype(np.int64) * shape[1] + entries.columns // size[1]
+    """For each entry, its tile's strip and first column as one number."""
+    strips = entries.rows // size[0]
+    first = np.full(shape[0], shape[1], entries.columns.dtype)
+    np.minimum.at(first, strips, entries.columns)
+    starts = entries.columns - (entries.columns - first[strips]) % size[1]
+    return strips.astype(np.int64) * shape[1] + starts
 
 
 def _distinct(places: np.ndarray) -> np.ndarray:

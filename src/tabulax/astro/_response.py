@@ -26,17 +26,12 @@ class Response(Described):
 
     Attributes:
         edges: The rising edges of the energy bins, in keV. Evaluate a model on these.
-        channels: Each channel's number.
-        e_min: Each channel's nominal lower energy, in keV.
-        e_max: Each channel's nominal upper energy, in keV.
     """
 
     _kind: ClassVar[str] = "response"
 
     edges: Array
-    channels: Array
-    e_min: Array
-    e_max: Array
+    _labels: Array  # each channel's number and energies: one leaf, since each slows every call
     _area: Array  # zero in a bin that reaches no channel
     _matrices: tuple[tiles.Tiles, ...]
     _rows: tuple[Array | None, ...]  # None where a matrix has a row for each bin
@@ -51,8 +46,23 @@ class Response(Described):
         count = self._area.shape[-1]
         return _fold(self, along_last(flux, "flux", count, "bin of edges", "cm-2 s-1"))
 
+    @property
+    def channels(self) -> Array:
+        """Each channel's number."""
+        return self._labels[..., 0].astype(np.int32)
+
+    @property
+    def e_min(self) -> Array:
+        """Each channel's nominal lower energy, in keV."""
+        return self._labels[..., 1]
+
+    @property
+    def e_max(self) -> Array:
+        """Each channel's nominal upper energy, in keV."""
+        return self._labels[..., 2]
+
     def __repr__(self) -> str:
-        return f"Response({self._area.shape[-1]} energy bins, {self.e_min.shape[-1]} channels)"
+        return f"Response({self._area.shape[-1]} energy bins, {self._labels.shape[-2]} channels)"
 
     def _parts(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _AXES}
@@ -93,9 +103,7 @@ class Response(Described):
         fields = (
             metadata.encode(attrs),
             cast(edges, "the energies"),
-            channels.astype(np.int32),
-            cast(e_min, "E_MIN"),
-            cast(e_max, "E_MAX"),
+            cast(np.column_stack([channels, e_min, e_max]), "EBOUNDS"),
             np.where(seen, area, 0).astype(float_dtype()),
             tuple(matrices),
             tuple(rows),
