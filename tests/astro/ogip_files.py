@@ -68,3 +68,31 @@ def ebounds(count, first=1, **keywords):
 
 def arf(path, edges, area, unit="cm**2"):
     return write(path, hdu("SPECRESP", {**bins(edges), "SPECRESP": ("E", area, unit)}))
+
+
+def table_model(path, grids, edges, spectra, methods=None, storage="fixed", counts=None, **header):
+    """`grids` maps names to knots, none for an additional parameter. `spectra` holds the rows of
+    INTPSPEC, then those of each ADDSP column. `counts` replaces NINTPARM and NADDPARM."""
+    knots, extra = list(grids.values()), len(spectra) - 1
+    columns = {
+        "NAME": ("12A", list(grids)),
+        "METHOD": ("J", methods or [0] * len(knots)),
+        "INITIAL": ("E", [row[0] if len(row) else 0 for row in knots]),
+        "DELTA": ("E", [-1] + [0.1] * (len(knots) - 1)),
+        **{name: ("E", [-100] * len(knots)) for name in ("MINIMUM", "BOTTOM")},
+        **{name: ("E", [100] * len(knots)) for name in ("TOP", "MAXIMUM")},
+        "NUMBVALS": ("J", list(map(len, knots))),
+        "VALUE": cells(knots, "E", storage),
+        "UNITS": ("8A", ["keV"] + [""] * (len(knots) - 1)),
+    }
+    counts = {"NINTPARM": len(knots) - extra, "NADDPARM": extra} if counts is None else counts
+    names = ["INTPSPEC", *(f"ADDSP{n + 1:03d}" for n in range(extra))]
+    rows = {"PARAMVAL": ("E", np.zeros(len(spectra[0])))}
+    rows |= {n: cells(s, "E", "fixed") for n, s in zip(names, spectra, strict=True)}
+    return write(
+        path,
+        hdu("PARAMETERS", columns, **counts),
+        hdu("ENERGIES", bins(edges)),
+        hdu("SPECTRA", rows),
+        **{"ADDMODEL": True, "REDSHIFT": False, "MODLNAME": "mock", **header},
+    )

@@ -1,9 +1,14 @@
 """What the models share: attrs, and checks of what they are handed."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
 from tabulax._errors import TableError
-from tabulax._host import as_float, unit_of
+from tabulax._host import as_float, float_dtype, is_traced, unit_of
 from tabulax._table import attrs as metadata
 from tabulax._table.model import Model
 
@@ -17,6 +22,29 @@ class Described(Model):
     def attrs(self) -> dict[str, Any]:
         """The source file, and what its header says that it describes."""
         return metadata.ReadOnly(metadata.decode(self._attrs))
+
+
+def positive(data: Any, what: str, above: float = 0) -> Any:
+    """Plain numbers that must exceed a limit, which is checked unless they are traced."""
+    array = as_float(data, what)
+    if not is_traced(array) and (np.asarray(array) <= above).any():
+        raise TableError(f"{what} must be above {above}, but reaches {np.nanmin(array):g}")
+    return array
+
+
+def over_batch(one: Callable[..., Array], vectors: list[Array], scalars: list[Array]) -> Array:
+    """Map a function of some vectors and then some scalars over their leading dimensions."""
+    leading = [v.shape[:-1] for v in vectors] + [s.shape for s in scalars]
+    try:
+        rank = len(np.broadcast_shapes(*leading))
+    except ValueError:
+        raise TableError(f"the arguments' leading shapes {leading} do not broadcast") from None
+    arrays = (
+        jnp.expand_dims(array, range(rank - len(shape))).astype(float_dtype())
+        for array, shape in zip([*vectors, *scalars], leading, strict=True)
+    )
+    signature = ",".join(["(n)"] * len(vectors) + ["()"] * len(scalars))
+    return jnp.vectorize(one, signature=f"{signature}->(m)")(*arrays)
 
 
 def along_last(data: Any, what: str, count: int, each: str, unit: str) -> Any:

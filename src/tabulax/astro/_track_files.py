@@ -1,0 +1,92 @@
+"""The text of MIST tracks and MESA histories, as headers and columns."""
+
+import re
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import Any
+
+from tabulax._errors import TableError, warn
+from tabulax._io.formats import _content
+from tabulax._io.guards import Budget
+from tabulax._io.source import Field
+from tabulax._io.text import split_lines
+from tabulax._io.text_cells import body_fields
+
+Header = dict[str, Any]
+Line = tuple[int, str]  # its number in the file, and its text
+
+
+def lines_of(path: Path) -> list[Line]:
+    """The lines that are not blank."""
+    if path.is_dir():
+        raise TableError("this is a folder: name the file in it")
+    text = _content(path, Budget()).tobytes().decode("utf-8-sig", errors="replace")
+    return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def mist_header(lines: list[Line]) -> Header:
+    header: Header = {}
+    for line, following in pairwise(_comments(lines)):
+        names, values = line.split(), following.split()
+        if "=" in line:
+            name, _, value = line.partition("=")
+            header[name.strip()] = value.strip()
+        elif names[:1] == ["EEPs:"]:
+            header["EEPs"] = list(map(_value, names[1:]))
+        elif "[Fe/H]" in names or names[:2] == ["initial_mass", "N_pts"]:
+            header |= dict(zip(names, map(_value, values), strict=False))
+    for name in ("[Fe/H]", "initial_mass"):
+        if not isinstance(header.get(name), int | float):
+            raise TableError(f"its header gives no {name}, so it is not a MIST .track.eep file")
+    return header
+
+
+def mist_track(lines: list[Line], header: Header, path: Path) -> dict[str, Field]:
+    comments = _comments(lines)
+    body = [line for line in lines[len(comments) :] if not line[1].startswith("#")]
+    fields = _fields(comments[-1].split(), body, path)
+    rows = next(iter(fields.values())).shape[0]
+    counts = {"N_pts": rows, "N_col": len(fields), "N_EEP": len(header.get("EEPs", ()))}
+    for name, count in counts.items():
+        if count and header.get(name, count) != count:
+            warn(f"{path}: its header says {name} = {header[name]}, but there are {count}")
+    return fields
+
+
+def is_history(lines: list[Line]) -> bool:
+    return len(lines) > 4 and _is_ruler(lines[0][1]) and _is_ruler(lines[3][1])
+
+
+def mesa_history(lines: list[Line], path: Path) -> tuple[Header, dict[str, Field]]:
+    if not is_history(lines):
+        raise TableError("this is not a MESA history: it lacks the two lines of column numbers")
+    names, values = split_lines([lines[1][1], lines[2][1]], None)
+    header = dict(zip(names, map(_value, values), strict=False))
+    return header, _fields(lines[4][1].split(), lines[5:], path)
+
+
+def _comments(lines: list[Line]) -> list[str]:
+    return [text[1:] for _, text in takewhile(lambda line: line[1].startswith("#"), lines)]
+
+
+def _is_ruler(text: str) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(text.split(), 1))
+
+
+def _value(text: str) -> Any:
+    if re.fullmatch(r"[-+]?\d+", text):
+        return int(text)
+    try:
+        return float(text.upper().replace("D", "E"))
+    except ValueError:
+        return text
+
+
+def _fields(names: list[str], body: list[Line], path: Path) -> dict[str, Field]:
+    rows, numbers = [text.split() for _, text in body], [number for number, _ in body]
+    if len(rows) > 1 and len(rows[-1]) < len(names):  # as a run that was killed leaves it
+        warn(f"{path}: line {numbers.pop()}, the last, is cut short and is left out")
+        rows.pop()
+    if not rows or not names:
+        raise TableError("it has no rows under a line of column names")
+    return dict(zip(names, body_fields(rows, numbers, len(names), None, ()), strict=True))

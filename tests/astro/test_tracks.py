@@ -1,0 +1,153 @@
+import gzip
+
+import astropy.units as u
+import jax
+import numpy as np
+import pytest
+from helpers import close
+
+import tabulax as tx
+from tabulax.astro import read_mesa, read_mist
+
+
+def track(path, mass, ages, feh=0.0, points=None, spin=0.4):
+    """A track whose log_L is its EEP plus ten times its metallicity."""
+    rule = "# " + "-" * 60
+    lines = [
+        "# MIST version number  = 1.2",
+        "# MESA revision number =     7503",
+        rule,
+        "#  Yinit        Zinit   [Fe/H]   [a/Fe]  v/vcrit",
+        f"# 0.2703  1.42857E-02  {feh:.2f}     0.00     {spin}",
+        rule,
+        "#     initial_mass   N_pts   N_EEP   N_col   phase        type",
+        f"# {mass:.10E}   {points or len(ages)}       1      2     YES   low-mass",
+        "# EEPs:        1",
+        rule,
+        "#  1  2",
+        "#  star_age  log_L",
+        *(f"  {age:.8E}  {eep + 10 * feh:.8E}" for eep, age in enumerate(ages, 1)),
+    ]
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def history(path, models, tail=""):
+    rows = "".join(f"{model} {10.0 * model} {line}\n" for line, model in enumerate(models))
+    head = (
+        '1 2\nversion_number compiler\n11701 "GNU fortran"\n\n1 2 3\nmodel_number star_age line\n'
+    )
+    path.write_text(head + rows + tail)
+    return path
+
+
+@pytest.fixture
+def folder(tmp_path):
+    track(tmp_path / "a.track.eep", 1, [0, 4, 8, 12])
+    track(tmp_path / "b.track.eep", 2, [0, 2, 4])
+    return tmp_path
+
+
+def test_unequal_tracks_at_an_age(folder):
+    tracks = read_mist(folder)
+    mass, age = np.array([1.5, 1.5, 1]), np.array([4.5, 7, 10])
+    close(tracks.at(mass=mass).invert("star_age", age), [2.5, np.nan, 3.5])
+    close(jax.jit(jax.grad(lambda a, t: t.at_age(a, mass=1.5)["log_L"]))(4.5, tracks), 1 / 3)
+
+
+def test_one_metallicity_may_be_named_or_not(folder):
+    tracks = read_mist(folder, "log_L")
+    assert tracks.axes == ("feh", "mass", "eep")
+    close([tracks(mass=1, eep=2), tracks({"feh": 0, "mass": 1}, eep=2)], [2, 2])
+    assert tracks.contains(mass=1 * u.Msun, eep=2) and not tracks.contains(feh=1, mass=1, eep=2)
+    assert tracks.attrs["v/vcrit"] == 0.4 and "initial_mass" not in tracks.attrs
+
+
+def test_each_metallicity_has_its_own_masses(folder):
+    for mass in (0.5, 1.25, 2.5):
+        track(folder / f"poor/{mass}.track.eep", mass, [0, 1, 2], feh=-1)
+    tracks = read_mist(folder)
+    assert [row.tolist() for row in tracks.knots("mass").to_list()] == [[0.5, 1.25, 2.5], [1, 2]]
+    star = tracks.at_age(3e-6 * u.Myr, mass=1.5, feh=-0.5)
+    close([star["star_age"], star["log_L"]], [3, -2.5])
+    with pytest.raises(tx.TableError, match="feh"):
+        tracks(mass=1, eep=1)
+
+
+def test_an_interp_file_replaces_its_twin(folder):
+    twin = track(folder / "b.track.eep_INTERP", 2, [0, 2, 4, 6, 7])
+    for files in (folder, [twin, folder / "b.track.eep"], [folder / "b.track.eep", twin]):
+        close(read_mist(files, "star_age")(mass=2, eep=5), 7)
+    track(folder / "c.track.eep", 1, [0, 1])
+    with pytest.raises(tx.TableError, match=r"c\.track\.eep: .*a\.track\.eep also has"):
+        read_mist(folder)
+
+
+def test_doubtful_headers_warn(folder):
+    track(folder / "c.track.eep", 3, [0, 1], points=5)
+    with pytest.warns(tx.TableWarning, match=r"c\.track\.eep.*N_pts = 5, but there are 2"):
+        close(read_mist(folder, "star_age")(mass=3, eep=2), 1)
+    track(folder / "c.track.eep", 3, [0, 1], spin=0)
+    with pytest.warns(tx.TableWarning, match="v/vcrit"):
+        read_mist(folder)
+
+
+def test_damage_is_named(folder):
+    path = folder / "a.track.eep"
+    with pytest.raises(tx.TableError, match="no column 'L'"):
+        read_mist(path, "L")
+    path.write_text(path.read_text().replace("4.00000000E+00  2", "2"))
+    with pytest.raises(tx.TableError, match=r"a\.track\.eep: line 14"):
+        read_mist(folder)
+    path.write_text("1 2\n")
+    with pytest.raises(tx.TableError, match="not a MIST"):
+        read_mist(folder)
+    with pytest.raises(FileNotFoundError):
+        read_mist(folder / "absent")
+
+
+def test_the_real_tracks(shared, x64):
+    folder = shared / "data/tracks/mist"
+    tracks = read_mist(folder)
+    assert len(tracks.values) == 77
+    lengths = [454, 454, 454, 1409, 1409, 808, 707, 808, 808, 808, 631]
+    np.testing.assert_array_equal(tracks.knots("eep").lengths, lengths)
+    with (
+        gzip.open(folder / "00580M.track.eep.gz") as a,
+        gzip.open(folder / "00600M.track.eep.gz") as b,
+    ):
+        blend = 0.75 * np.loadtxt(a)[:707] + 0.25 * np.loadtxt(b)
+    ages = np.array([1e5, 3e7, 7e7, 1e9])
+    found = jax.jit(lambda t: t.at_age(ages, mass=5.85)["log_L"])(tracks)
+    expected = np.interp(ages, blend[:, 0], blend[:, 6], right=np.nan)
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_every_real_track_inverts_in_float32(shared):
+    tracks = read_mist(shared / "data/tracks/mist", ["star_age", "log_L"])
+    stars = tracks.at(mass=np.geomspace(0.3, 40, 50))
+    eep = stars.invert("star_age", stars(eep=300.5)["star_age"])
+    np.testing.assert_allclose(eep, 300.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("read", [read_mesa, read_mist])
+def test_restarts_are_removed(tmp_path, read):
+    table = read(history(tmp_path / "history.data", [1, 2, 5, 7, 4, 5, 5, 6]))
+    close(table.knots("star_age"), [10, 20, 40, 50, 60])
+    close(table.values["line"], [0, 1, 4, 6, 7])
+    assert (table.attrs["compiler"], table.units["star_age"]) == ("GNU fortran", "yr")
+
+
+def test_a_killed_run(tmp_path):
+    path = history(tmp_path / "history.data", [1, 2], tail="3 3")
+    with pytest.warns(tx.TableWarning, match="line 9, the last"):
+        close(read_mesa(path, "star_age", axis="model_number").values, [10, 20])
+
+
+def test_the_real_history(shared, x64):
+    path = shared / "data/tracks/mesa.history"
+    rows = np.genfromtxt(path, names=True, skip_header=5)
+    models = rows["model_number"]
+    rows = rows[[(model < models[k + 1 :]).all() for k, model in enumerate(models)]]
+    close(read_mesa(path, "log_L")(rows["star_age"]), rows["log_L"])
