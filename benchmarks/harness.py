@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 
 import jax
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,27 @@ def against_fastest(work, times, target):
     """The result of a race between "ours" and its peers."""
     peer = min((name for name in times if name != "ours"), key=times.get)
     return Result(work, peer, times["ours"], times[peer], target)
+
+
+def bound(function, *arguments):
+    """A jitted call, with its tables passed as arguments."""
+    compiled, arguments = jax.jit(function), jax.device_put(arguments)
+    return lambda: compiled(*arguments)
+
+
+def check(contenders, atol=1e-9):
+    """The contenders, once their results are seen to equal ours."""
+    expected = jax.tree.leaves(contenders["ours"]())
+    for call in contenders.values():
+        for result, ours in zip(jax.tree.leaves(call()), expected, strict=True):
+            np.testing.assert_allclose(result, ours, atol=atol)
+    return contenders
+
+
+def first_call(function, *arguments):
+    """The seconds that a jitted call takes from cold caches, and its result."""
+    arguments = jax.block_until_ready(jax.device_put(arguments))
+    jax.clear_caches()
+    start = time.perf_counter()
+    result = jax.block_until_ready(jax.jit(function)(*arguments))
+    return time.perf_counter() - start, result

@@ -44,7 +44,9 @@ def bin_sums(
         return jnp.where(used, integral, 0)
 
     def partial(first: Array, last: Array, low: Array, high: Array, bin: Array) -> Array:
-        head = part(first, low, jnp.where(first == last, high, ends(first)[1]), bin, jnp.asarray(True))
+        head = part(
+            first, low, jnp.where(first == last, high, ends(first)[1]), bin, jnp.asarray(True)
+        )
         return head + part(last, ends(last)[0], high, bin, first < last)
 
     if whole is None:
