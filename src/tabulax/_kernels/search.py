@@ -30,6 +30,17 @@ def search(knots: Array, low: Any, last: Any, x: Array, span: Any, window: int =
     """
     knots, x = lax.stop_gradient((knots, x))
     window = min(window, len(knots))
+    if not isinstance(span, int) or span > window:
+        low = _bisect(knots, low, last, x, span, window)
+    first = jnp.minimum(low + 1, len(knots) - window)
+    dimensions = lax.GatherDimensionNumbers((0,), (), (0,))
+    near = lax.gather(knots, first[None], dimensions, (window,), mode="promise_in_bounds")
+    index = first + jnp.arange(window, dtype=jnp.int32)
+    reached = (near.astype(x.dtype) <= x) & (index <= last)
+    return jnp.maximum(low, jnp.max(jnp.where(reached, index, 0)))
+
+
+def _bisect(knots: Array, low: Any, last: Any, x: Array, span: Any, window: int) -> Array:
     steps = 32 - lax.clz(jnp.maximum(jnp.asarray(span, jnp.int32) - 1, 0) // window)
 
     def halve(step: Array, low: Array) -> Array:
@@ -37,15 +48,7 @@ def search(knots: Array, low: Any, last: Any, x: Array, span: Any, window: int =
         return jnp.where(take(knots, middle).astype(x.dtype) <= x, middle, low)
 
     # Starting from `x` gives the carry every mesh axis that the result varies over.
-    low = jnp.zeros_like(x, jnp.int32) + low
-    low = lax.fori_loop(jnp.int32(0), steps, halve, low)
-
-    first = jnp.minimum(low + 1, len(knots) - window)
-    dimensions = lax.GatherDimensionNumbers((0,), (), (0,))
-    near = lax.gather(knots, first[None], dimensions, (window,), mode="promise_in_bounds")
-    index = first + jnp.arange(window, dtype=jnp.int32)
-    reached = (near.astype(x.dtype) <= x) & (index <= last)
-    return jnp.maximum(low, jnp.max(jnp.where(reached, index, 0)))
+    return lax.fori_loop(jnp.int32(0), steps, halve, jnp.zeros_like(x, jnp.int32) + low)
 
 
 def rank(knots: Array, x: Array) -> Array:

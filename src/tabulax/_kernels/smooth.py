@@ -59,9 +59,13 @@ def exp(logs: Array) -> Array:
     return with_slope(value, jnp.exp(jnp.where(jnp.isfinite(value), logs, 0)))
 
 
-def weighted_sum(weights: Array, values: Array) -> Array:
-    """Sum over the first dimension. A zero weight has no say, whatever value it meets."""
+def weighted_sum(weights: Array, values: Array, mean: bool = False) -> Array:
+    """Sum over the first dimension. A zero weight has no say, whatever value it meets.
+
+    If the weights make a `mean`, there is no slope towards a value that is not finite.
+    """
     weights = weights.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
     value = lax.stop_gradient(jnp.where(weights == 0, 0, weights * values).sum(axis=0))
-    smooth = (finite_or(weights) * finite_or(values)).sum(axis=0)
+    spare = finite_or(value)[None] if mean else 0
+    smooth = (finite_or(weights) * finite_or(values, spare)).sum(axis=0)
     return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tabulax._kernels.search import Row
@@ -55,10 +56,11 @@ def select_label(row: Row, x: Array, precision: Array, consecutive: bool) -> Ste
     known = (row.length > 0) & (x == x)
     if jnp.issubdtype(row.knots.dtype, jnp.floating):
         x = x.astype(row.knots.dtype)
-        step = _rounding_step(x, precision)
+        lower, upper = _rounding_steps(x, precision)
     else:
-        whole, step = x.astype(row.knots.dtype), jnp.zeros((), row.knots.dtype)
-        x, known = whole, known & (whole.astype(x.dtype) == x)
+        whole = x.astype(row.knots.dtype)
+        known &= whole.astype(x.dtype) == x
+        x = lower = upper = whole
     if consecutive:
         first = row.knot(0, x.dtype)
         position = row.clip(jnp.round(x - first).astype(jnp.int32))
@@ -66,12 +68,10 @@ def select_label(row: Row, x: Array, precision: Array, consecutive: bool) -> Ste
     else:
         position = row.find(x)
         below, above = row.knot(position, x.dtype), row.knot(position + 1, x.dtype)
-        nearer = (x != below) & (jnp.abs(above - x) <= step) & (above - x < x - below)
-        position, knot = (
-            row.clip(position + nearer.astype(jnp.int32)),
-            jnp.where(nearer, above, below),
-        )
-    found = known & ((x == knot) | ((jnp.abs(x - knot) <= step) & (step > 0)))
+        nearer = (x != below) & (above <= upper) & (above - x < x - below)
+        position = row.clip(position + nearer.astype(jnp.int32))
+        knot = jnp.where(nearer, above, below)
+    found = known & (lower <= knot) & (knot <= upper)
     return Stencil([position], found, known & ~found)
 
 
@@ -84,14 +84,13 @@ def surround(
     as given: that is how a row's limit from the left is read.
     """
     key = lax.stop_gradient(x if anchor is None else anchor)
-    step = _rounding_step(key, precision) if anchor is None else jnp.zeros_like(key)
-    position, left, right = _segment(row, key, step)
+    lower, upper = _rounding_steps(key, precision) if anchor is None else (key, key)
+    position, left, right = _segment(row, key, upper)
 
     low, high = lax.stop_gradient((left, right))
-    # Only a row's first and last segments are ever chosen for a query that they do not hold.
-    below, above = key < low - step, key > high + step
     known = (row.length > 0) & ~jnp.isnan(key)
-    beyond = below | above
+    # Only a row's first and last segments are ever chosen for a query that they do not hold.
+    beyond = (upper < low) | (lower > high)
     if rule.outside == "extrapolate" and rule.method != "nearest":
         known &= jnp.isfinite(key) & ((key > 0) | (not rule.log))
         moves = known
@@ -104,9 +103,10 @@ def surround(
     width = jnp.where(width > 0, width, 1)
     t = divide(distance(left, jnp.where(moves, x, left), rule.log), width)
     here = lax.stop_gradient(x)
-    on_left = (jnp.abs(here - low) <= step) & (here - low <= high - here)
-    on_right = (jnp.abs(here - high) <= step) | (~moves & (here > high))
-    snapped = jnp.where(on_left & (low < high), 0, jnp.where(on_right, 1, lax.stop_gradient(t)))
+    lower, upper = (lower, upper) if anchor is None else (here, here)
+    on_left = (lower <= low) & (low <= upper) & (here - low <= high - here) & (low < high)
+    on_right = (high <= upper) & ((lower <= high) | ~moves)
+    snapped = jnp.where(on_left, 0, jnp.where(on_right, 1, lax.stop_gradient(t)))
     t = with_slope(snapped, jnp.where(moves, t, 0))
 
     if rule.method == "nearest":
@@ -124,9 +124,9 @@ def surround(
     return Stencil(positions, answered, known & ~answered, t, widths)
 
 
-def _segment(row: Row, x: Array, step: Array) -> tuple[Array, Array, Array]:
+def _segment(row: Row, x: Array, upper: Array) -> tuple[Array, Array, Array]:
     """The position and ends of the segment for `x`: on a knot, the one to its right."""
-    found = row.find(x + step)
+    found = row.find(upper)
     before, at, after = (row.knot(found + k, x.dtype) for k in (-1, 0, 1))
     # Looking one step ahead must not pass over a knot that is nearer.
     overshot = (at > x) & (x - before < at - x)
@@ -134,10 +134,13 @@ def _segment(row: Row, x: Array, step: Array) -> tuple[Array, Array, Array]:
     return found - back.astype(jnp.int32), jnp.where(back, before, at), jnp.where(back, at, after)
 
 
-def _rounding_step(x: Array, precision: Array) -> Array:
-    """The gap between floats near `x`, for floats whose gap at 1 is `precision`."""
-    integer, exponent = (
-        (jnp.int32, 0xFF << 23) if x.dtype == jnp.float32 else (jnp.int64, 0x7FF << 52)
-    )
-    binade = lax.bitcast_convert_type(lax.bitcast_convert_type(x, integer) & exponent, x.dtype)
-    return jnp.where(jnp.isfinite(x), binade * precision.astype(x.dtype), 0)
+def _rounding_steps(x: Array, precision: Array) -> tuple[Array, Array]:
+    """The numbers one step below and above `x`, among floats whose step at 1 is `precision`."""
+    integer, limits = np.dtype(f"int{8 * x.dtype.itemsize}"), np.finfo(x.dtype)
+    stride = (precision.astype(x.dtype) / float(limits.eps)).astype(integer)
+    # Floats are ordered as their bits are, backwards below zero.
+    stride = jnp.where(x < 0, -stride, stride)
+    bits = lax.bitcast_convert_type(x, integer)
+    usual = (jnp.abs(x) > float(limits.tiny)) & (jnp.abs(x) < float(limits.max) / 2)
+    lower, upper = (lax.bitcast_convert_type(b, x.dtype) for b in (bits - stride, bits + stride))
+    return jnp.where(usual, lower, x), jnp.where(usual, upper, x)

@@ -15,6 +15,8 @@ from tabulax._kernels.guide import Guide
 from tabulax._kernels.search import WINDOW, Row, take
 from tabulax._kernels.stencil import Rule, Stencil, select_label, surround
 
+# Rows this short are compared knot by knot, which compiles fastest.
+UNSEARCHED = 16
 # A shared axis this short can afford a guide so fine that one comparison ends the search.
 FINELY_GUIDED = 1024
 
@@ -77,6 +79,8 @@ class Axis:
             # An empty row at the buffer's end starts past it.
             start = jnp.minimum(take(self.starts, parent), len(self.knots) - 1)
             length = take(self.lengths, parent)
+        if self.width <= UNSEARCHED:
+            return Row(self.knots, start, length, self.width - 1, window=self.width)
         if self.guide is None:
             return Row(self.knots, start, length, self.span)
         per_knot = len(self.guide.positions) // len(self.knots)

@@ -13,7 +13,7 @@ from tabulax._host import X64, cast, float_dtype, is_traced, overflows, to_devic
 from tabulax._kernels.guide import build_guide
 from tabulax._ragged.offsets import offsets_of, spans
 from tabulax._table import attrs
-from tabulax._table.axis import FINELY_GUIDED, Axis
+from tabulax._table.axis import FINELY_GUIDED, UNSEARCHED, Axis
 from tabulax._table.chain import Chain
 from tabulax._table.contents import Contents, Level, Points
 
@@ -217,7 +217,8 @@ def _device_knots(level: Level, room: Room) -> np.ndarray:
 
 
 def _guided(axis: Axis) -> Axis:
-    if axis.knots.dtype.kind != "f" or axis.consecutive or axis.rule.method == "lines":
+    searched = axis.width > UNSEARCHED and not axis.consecutive and axis.rule.method != "lines"
+    if not searched or axis.knots.dtype.kind != "f":
         return axis
     fine = axis.shared and axis.width <= FINELY_GUIDED
     per_knot = math.ceil(8 * FINELY_GUIDED / axis.width) if fine else 2

@@ -1,5 +1,6 @@
 """The one recursion behind every operation: in through the links, and out again."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from tabulax._kernels.smooth import weighted_sum
+from tabulax._host import float_dtype
+from tabulax._kernels.stencil import CUBICS, Stencil
 from tabulax._table.chain import Chain, Link
 from tabulax._table.cloud import Cloud
 
-# Separate gathers run faster than one stacked gather, but each must be compiled.
-_MOST_UNROLLED = 16
+# Separate gathers run faster than one stacked gather, but each must be compiled, and a
+# derivative compiles several times as much.
+_MOST_UNROLLED = {"values": 16, "slopes": 8}
 
 Point = Mapping[str, Any]
 
@@ -39,14 +43,20 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
     shared = {level: locate(level, 0) for level, link in enumerate(links) if link.shared}
 
     def unrolls(level: int) -> bool:
-        leaves = 1
-        for below in range(level, depth):
-            leaves *= len(shared[below].positions) if below in shared else _MOST_UNROLLED + 1
-        return how.cheap_leaf and (leaves <= _MOST_UNROLLED or level == depth - 1)
+        if not how.cheap_leaf or level == depth - 1:
+            return how.cheap_leaf
+        leaves = [len(shared[k].positions) if k in shared else math.inf for k in range(level, depth)]
+        return math.prod(leaves) <= _MOST_UNROLLED["slopes" if how.sloped else "values"]
+
+    def is_multilinear(level: int) -> bool:
+        plain = (k.complete and k.rule.method not in CUBICS for k in links[level:])
+        return all(plain) and not _may_lack_answers(chain, level)
 
     def descend(level: int, node: Any) -> list[Array]:
         if level == depth:
             return how.leaf(node)
+        if not unrolls(level) and is_multilinear(level):
+            return at_once(level, node)
         link = links[level]
         stencil = shared.get(level) or locate(level, node)
 
@@ -59,7 +69,22 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
             columns = list(zip(*map(neighbour, stencil.positions), strict=True))
         else:
             columns = [jnp.unstack(c) for c in jax.vmap(neighbour)(jnp.stack(stencil.positions))]
-        results = [link.combine(stencil, column, how.sloped) for column in columns]
+        return in_range(link, stencil, [link.combine(stencil, c, how.sloped) for c in columns])
+
+    def at_once(level: int, node: Any) -> list[Array]:
+        """All the corners of a cell in one weighted sum, which is far quicker for spectra."""
+        nodes, weights = jnp.asarray(node)[None], jnp.ones(1, float_dtype())
+        for k in range(level, depth):
+            stencil = shared[k]
+            nodes = links[k].child(nodes[:, None], jnp.stack(stencil.positions)[None])[0].ravel()
+            if stencil.t is not None:
+                weights = jnp.outer(weights, jnp.stack([1 - stencil.t, stencil.t])).ravel()
+        results = [weighted_sum(weights, c, mean=True) for c in jax.vmap(how.leaf)(nodes)]
+        for k in reversed(range(level, depth)):
+            results = in_range(links[k], shared[k], results)
+        return results
+
+    def in_range(link: Link, stencil: Stencil, results: list[Array]) -> list[Array]:
         results = [jnp.where(stencil.answered, result, jnp.nan) for result in results]
         if link.rule.fill is None:
             return results
