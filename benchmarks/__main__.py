@@ -24,6 +24,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="run those whose name holds one of these words")
     parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
+    parser.add_argument("--publish", action="store_true", help="rewrite docs/benchmarks.md too")
     arguments = parser.parse_args()
 
     jax.config.update("jax_enable_x64", True)
@@ -35,6 +36,8 @@ def main():
                 results.append(result)
             jax.clear_caches()
     report.write_json(results, arguments.json)
+    if arguments.publish:
+        report.publish(arguments.json)
 
 
 main()

@@ -1,12 +1,10 @@
 """Linear interpolation among scattered points, against SciPy."""
 
-import jax
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 
-from benchmarks.harness import Result, against_fastest, race
-from tabulax._build.triangulate import triangulate
-from tabulax._kernels.simplex import locate
+import tabulax as tx
+from benchmarks.harness import Result, against_fastest, bound, race
 
 POINTS, QUERIES = 10_000, 100_000
 
@@ -16,16 +14,10 @@ def problem(n_points):
     return points, np.sin(3 * points).sum(1)
 
 
-@jax.jit
-def evaluate(mesh, values, x):
-    vertices, weights, inside = locate(mesh, x, "nan")
-    return jax.numpy.where(inside, (weights * values[vertices]).sum(1), np.nan)
-
-
 def ours(n_points, x):
     points, values = problem(n_points)
-    arguments = triangulate(points, "xyz", (False,) * 3), *jax.device_put((values, x))
-    return lambda: evaluate(*arguments)
+    table = tx.from_points(dict(zip("xyz", points.T, strict=True)), values)
+    return bound(lambda table, x: table(x), table, dict(zip("xyz", x.T, strict=True)))
 
 
 def bench_scattered():

@@ -40,7 +40,12 @@ class Guide:
 
 
 def build_guide(
-    knots: np.ndarray, starts: np.ndarray, lengths: np.ndarray, per_knot: int, width: int
+    knots: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    per_knot: int,
+    width: int,
+    nudge: float,
 ) -> tuple[Guide, int]:
     """The guide to rows of at most `width` knots, and how far past its start an answer can be."""
     row = row_of_each(lengths)
@@ -49,12 +54,15 @@ def build_guide(
     first, scale, rate = _mappings(knots, starts, lengths, buckets)
 
     # The device may round differently, so each knot gets the range of buckets it could fall in.
-    place = _bits(used, first[row], scale[row]) * rate[row]
-    slack = 8 * rate[row] + 1e-6 * place
+    lowest, highest = (
+        _bits(x, first[row], scale[row]) * rate[row]
+        for x in (np.maximum(used - 2 * nudge * np.abs(used), first[row]), used)
+    )
+    slack = 8 * rate[row] + 1e-6 * highest
     base = per_knot * starts
     early, late = (
         base[row] + np.clip(np.floor(bound), 0, buckets[row] - 1).astype(np.int64)
-        for bound in (place - slack, place + slack)
+        for bound in (lowest - slack, highest + slack)
     )
     size = per_knot * len(knots)
     owned = spans(base, buckets)

@@ -15,40 +15,47 @@ WINDOW = 8
 
 def take(buffer: Array, index: Any) -> Array:
     """`buffer[index]` for indices known to be in range: no wrapping and no clipping."""
-    index = jnp.asarray(index, jnp.int32)
+    # XLA clamps all the same, and an unsigned index needs only one comparison for that.
+    index = jnp.asarray(index).astype(jnp.uint32)
     trailing = tuple(range(index.ndim, index.ndim + buffer.ndim - 1))
     dimensions = lax.GatherDimensionNumbers(trailing, (0,), (0,))
     sizes = (1, *buffer.shape[1:])
     return lax.gather(buffer, index[..., None], dimensions, sizes, mode="promise_in_bounds")
 
 
-def search(knots: Array, low: Any, last: Any, x: Array, span: Any, window: int = WINDOW) -> Array:
+def search(
+    knots: Array, low: Any, last: Any, x: Array, span: Any, window: int = WINDOW, nudge: Any = None
+) -> Array:
     """The last index in `low..last` whose knot is at most `x`, or `low` if there is none.
 
     The answer must lie within `span` of `low`. Bisection narrows that to a `window` of
     neighbours, which are compared at once. A search has no derivative, so `span` may be traced.
+    Knots count as lower by the fraction `nudge` of their size.
     """
     knots, x = lax.stop_gradient((knots, x))
     window = min(window, len(knots))
+
+    def reached(knot: Array) -> Array:
+        knot = knot.astype(x.dtype)
+        return (knot if nudge is None else knot - jnp.abs(knot) * nudge.astype(x.dtype)) <= x
+
     if not isinstance(span, int) or span > window:
-        low = _bisect(knots, low, last, x, span, window)
+        steps = 32 - lax.clz(jnp.maximum(jnp.asarray(span, jnp.int32) - 1, 0) // window)
+
+        def halve(step: Array, low: Array) -> Array:
+            middle = jnp.minimum(low + (window << (steps - 1 - step)), last)
+            return jnp.where(reached(take(knots, middle)), middle, low)
+
+        # Starting from `x` gives the carry every mesh axis that the result varies over.
+        low = lax.fori_loop(jnp.int32(0), steps, halve, jnp.zeros_like(x, jnp.int32) + low)
+
     first = jnp.minimum(low + 1, len(knots) - window)
     dimensions = lax.GatherDimensionNumbers((0,), (), (0,))
-    near = lax.gather(knots, first[None], dimensions, (window,), mode="promise_in_bounds")
+    near = lax.gather(
+        knots, first.astype(jnp.uint32)[None], dimensions, (window,), mode="promise_in_bounds"
+    )
     index = first + jnp.arange(window, dtype=jnp.int32)
-    reached = (near.astype(x.dtype) <= x) & (index <= last)
-    return jnp.maximum(low, jnp.max(jnp.where(reached, index, 0)))
-
-
-def _bisect(knots: Array, low: Any, last: Any, x: Array, span: Any, window: int) -> Array:
-    steps = 32 - lax.clz(jnp.maximum(jnp.asarray(span, jnp.int32) - 1, 0) // window)
-
-    def halve(step: Array, low: Array) -> Array:
-        middle = jnp.minimum(low + (window << (steps - 1 - step)), last)
-        return jnp.where(take(knots, middle).astype(x.dtype) <= x, middle, low)
-
-    # Starting from `x` gives the carry every mesh axis that the result varies over.
-    return lax.fori_loop(jnp.int32(0), steps, halve, jnp.zeros_like(x, jnp.int32) + low)
+    return jnp.maximum(low, jnp.max(jnp.where(reached(near) & (index <= last), index, 0)))
 
 
 def rank(knots: Array, x: Array) -> Array:
@@ -68,6 +75,7 @@ class Row:
     span: Any  # how far an answer can lie from where the search starts
     guide: Any = None  # gives that start for a query; without one it is the row's first knot
     window: int = WINDOW
+    nudge: Any = None  # a relative rounding step that is known to pass at most one distinct knot
 
     @property
     def last(self) -> Array:
@@ -81,9 +89,22 @@ class Row:
         knot = take(self.knots, self.start + self.clip(position)).astype(dtype)
         return jnp.where(self.length > 0, knot, 1)
 
-    def find(self, x: Array) -> Array:
+    def find(self, x: Array, nudge: Any = None) -> Array:
         """The position of the last knot at most `x`, or 0 if there is none."""
         x = lax.stop_gradient(x)
         low = self.start if self.guide is None else self.start + self.guide(x)
         end = self.start + self.last
-        return search(self.knots, low, end, x, self.span, self.window) - self.start
+        return search(self.knots, low, end, x, self.span, self.window, nudge) - self.start
+
+    def find_near(self, x: Array, step: Array) -> Array:
+        """As `find`, but a knot within `step` above `x` counts too, unless one below is nearer."""
+        if self.nudge is not None:
+            return self.find(x, self.nudge)
+        found = self.find(x)
+        below, above = self.knot(found, x.dtype), self.knot(found + 1, x.dtype)
+        above = jnp.where(below > x, below, above)
+        target = jnp.where((above - x <= step) & (above - x <= jnp.abs(x - below)), above, x)
+        return (
+            search(self.knots, self.start + found, self.start + self.last, target, WINDOW)
+            - self.start
+        )

@@ -59,13 +59,19 @@ def exp(logs: Array) -> Array:
     return with_slope(value, jnp.exp(jnp.where(jnp.isfinite(value), logs, 0)))
 
 
-def weighted_sum(weights: Array, values: Array, mean: bool = False) -> Array:
+def weighted_sum(weights: Array, block: Array, rows: Any = None, mean: bool = False) -> Array:
     """Sum over the first dimension. A zero weight has no say, whatever value it meets.
 
+    `rows` may list the block's rows, read apart: the value then never needs the block in memory.
     If the weights make a `mean`, there is no slope towards a value that is not finite.
     """
-    weights = weights.astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
-    value = lax.stop_gradient(jnp.where(weights == 0, 0, weights * values).sum(axis=0))
-    spare = finite_or(value)[None] if mean else 0
-    smooth = (finite_or(weights) * finite_or(values, spare)).sum(axis=0)
+    weights = weights.astype(block.dtype)
+    if rows is None:
+        column = weights.reshape(-1, *[1] * (block.ndim - 1))
+        value = jnp.where(column == 0, 0, column * block).sum(axis=0)
+    else:
+        value = sum(jnp.where(w == 0, 0, w * row) for w, row in zip(weights, rows, strict=True))
+    value = lax.stop_gradient(value)
+    block = finite_or(block, finite_or(value)[None] if mean else 0)
+    smooth = jnp.tensordot(finite_or(weights), block, 1, precision="highest")
     return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))

@@ -54,24 +54,20 @@ def select_label(row: Row, x: Array, precision: Array, consecutive: bool) -> Ste
     """The position of the knot that `x` names."""
     x = lax.stop_gradient(x)
     known = (row.length > 0) & (x == x)
-    if jnp.issubdtype(row.knots.dtype, jnp.floating):
-        x = x.astype(row.knots.dtype)
-        lower, upper = _rounding_steps(x, precision)
-    else:
-        whole = x.astype(row.knots.dtype)
-        known &= whole.astype(x.dtype) == x
-        x = lower = upper = whole
+    floats = jnp.issubdtype(row.knots.dtype, jnp.floating)
+    label = x.astype(row.knots.dtype)
+    step = _rounding_step(label, precision) if floats else None
     if consecutive:
-        first = row.knot(0, x.dtype)
-        position = row.clip(jnp.round(x - first).astype(jnp.int32))
-        knot = first + position.astype(x.dtype)
+        first = row.knot(0, label.dtype)
+        position = row.clip(jnp.round(label - first).astype(jnp.int32))
+        knot = first + position.astype(label.dtype)
     else:
-        position = row.find(x)
-        below, above = row.knot(position, x.dtype), row.knot(position + 1, x.dtype)
-        nearer = (x != below) & (above <= upper) & (above - x < x - below)
-        position = row.clip(position + nearer.astype(jnp.int32))
-        knot = jnp.where(nearer, above, below)
-    found = known & (lower <= knot) & (knot <= upper)
+        position = row.find(label) if step is None else row.find_near(label, step)
+        knot = row.knot(position, label.dtype)
+    if step is None:
+        found = known & (knot == label) & (label.astype(x.dtype) == x)
+    else:
+        found = known & (jnp.abs(label - knot) <= step) & jnp.isfinite(label)
     return Stencil([position], found, known & ~found)
 
 
@@ -84,13 +80,16 @@ def surround(
     as given: that is how a row's limit from the left is read.
     """
     key = lax.stop_gradient(x if anchor is None else anchor)
-    lower, upper = _rounding_steps(key, precision) if anchor is None else (key, key)
-    position, left, right = _segment(row, key, upper)
+    step = _rounding_step(key, precision) if anchor is None else jnp.zeros_like(key)
+    found = row.find_near(key, step) if anchor is None else row.find(key)
+    # On a knot the segment is the one to its right, if there is one.
+    position = jnp.minimum(found, row.clip(row.last - 1))
+    left, right = row.knot(position, x.dtype), row.knot(position + 1, x.dtype)
 
     low, high = lax.stop_gradient((left, right))
+    below = (found == 0) & ((low - key > step) | (key == -jnp.inf))
+    beyond = below | (key - high > step) | (key == jnp.inf)
     known = (row.length > 0) & ~jnp.isnan(key)
-    # Only a row's first and last segments are ever chosen for a query that they do not hold.
-    beyond = (upper < low) | (lower > high)
     if rule.outside == "extrapolate" and rule.method != "nearest":
         known &= jnp.isfinite(key) & ((key > 0) | (not rule.log))
         moves = known
@@ -101,13 +100,17 @@ def surround(
     width = distance(left, right, rule.log)
     moves &= width > 0
     width = jnp.where(width > 0, width, 1)
-    t = divide(distance(left, jnp.where(moves, x, left), rule.log), width)
-    here = lax.stop_gradient(x)
-    lower, upper = (lower, upper) if anchor is None else (here, here)
-    on_left = (lower <= low) & (low <= upper) & (here - low <= high - here) & (low < high)
-    on_right = (high <= upper) & ((lower <= high) | ~moves)
-    snapped = jnp.where(on_left, 0, jnp.where(on_right, 1, lax.stop_gradient(t)))
-    t = with_slope(snapped, jnp.where(moves, t, 0))
+    offset = distance(left, jnp.where(moves, x, left), rule.log)
+    here, top, bottom = lax.stop_gradient((x, offset, width))
+    on_left = below | ((here - low <= step) & (here - low <= high - here) & (low < high))
+    on_knot = on_left | (high - here <= step)
+    if rule.outside == "extrapolate":
+        on_knot &= ~(beyond & moves)
+    # XLA keeps a quotient in memory but repeats cheap steps, so all that is known goes in before.
+    top = jnp.where(on_knot, (~on_left).astype(x.dtype), top)
+    marked = jnp.where(answered, top, jnp.nan) / jnp.where(on_knot, 1, bottom)
+    answered = ~jnp.isnan(marked)
+    t = with_slope(jnp.where(answered, marked, 0), jnp.where(moves, divide(offset, width), 0))
 
     if rule.method == "nearest":
         nearest = row.clip(position + (t > 0.5).astype(jnp.int32))
@@ -124,23 +127,9 @@ def surround(
     return Stencil(positions, answered, known & ~answered, t, widths)
 
 
-def _segment(row: Row, x: Array, upper: Array) -> tuple[Array, Array, Array]:
-    """The position and ends of the segment for `x`: on a knot, the one to its right."""
-    found = row.find(upper)
-    before, at, after = (row.knot(found + k, x.dtype) for k in (-1, 0, 1))
-    # Looking one step ahead must not pass over a knot that is nearer.
-    overshot = (at > x) & (x - before < at - x)
-    back = (found > 0) & (overshot | (found == row.last))
-    return found - back.astype(jnp.int32), jnp.where(back, before, at), jnp.where(back, at, after)
-
-
-def _rounding_steps(x: Array, precision: Array) -> tuple[Array, Array]:
-    """The numbers one step below and above `x`, among floats whose step at 1 is `precision`."""
-    integer, limits = np.dtype(f"int{8 * x.dtype.itemsize}"), np.finfo(x.dtype)
-    stride = (precision.astype(x.dtype) / float(limits.eps)).astype(integer)
-    # Floats are ordered as their bits are, backwards below zero.
-    stride = jnp.where(x < 0, -stride, stride)
-    bits = lax.bitcast_convert_type(x, integer)
-    usual = (jnp.abs(x) > float(limits.tiny)) & (jnp.abs(x) < float(limits.max) / 2)
-    lower, upper = (lax.bitcast_convert_type(b, x.dtype) for b in (bits - stride, bits + stride))
-    return jnp.where(usual, lower, x), jnp.where(usual, upper, x)
+def _rounding_step(x: Array, precision: Array) -> Array:
+    """The gap between floats near `x`, for floats whose gap at 1 is `precision`."""
+    integer = np.dtype(f"int{8 * x.dtype.itemsize}")
+    exponent = np.array(np.inf, x.dtype).view(integer)
+    binade = lax.bitcast_convert_type(lax.bitcast_convert_type(x, integer) & exponent, x.dtype)
+    return binade * precision.astype(x.dtype)

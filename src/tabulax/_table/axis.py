@@ -16,7 +16,7 @@ from tabulax._kernels.search import WINDOW, Row, take
 from tabulax._kernels.stencil import Rule, Stencil, select_label, surround
 
 # Rows this short are compared knot by knot, which compiles fastest.
-UNSEARCHED = 16
+UNSEARCHED = 8
 # A shared axis this short can afford a guide so fine that one comparison ends the search.
 FINELY_GUIDED = 1024
 
@@ -43,6 +43,7 @@ class Axis:
     lengths: Any
     span: Any
     precision: Any  # the relative rounding step of the floats that the knots came in
+    nudge: Any = None  # see `Row`
     guide: Guide | None = None
     children: Any = None  # -1 at a hole
     every_label: Any = None  # of a ragged label axis, sorted
@@ -80,13 +81,13 @@ class Axis:
             start = jnp.minimum(take(self.starts, parent), len(self.knots) - 1)
             length = take(self.lengths, parent)
         if self.width <= UNSEARCHED:
-            return Row(self.knots, start, length, self.width - 1, window=self.width)
+            return Row(self.knots, start, length, self.width - 1, None, self.width, self.nudge)
         if self.guide is None:
-            return Row(self.knots, start, length, self.span)
+            return Row(self.knots, start, length, self.span, nudge=self.nudge)
         per_knot = len(self.guide.positions) // len(self.knots)
         guide = partial(self.guide.start, parent, per_knot * start, per_knot * length)
         window = 1 if self.shared and self.width <= FINELY_GUIDED else WINDOW
-        return Row(self.knots, start, length, self.span, guide, window)
+        return Row(self.knots, start, length, self.span, guide, window, self.nudge)
 
     def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:
         """The stencil for a coordinate, or for a (coordinate, anchor) pair."""

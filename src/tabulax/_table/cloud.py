@@ -86,7 +86,7 @@ class Cloud:
         return position, None
 
     def combine(self, stencil: Stencil, values: Sequence[Array], sloped: bool) -> Array:
-        return weighted_sum(stencil.t, jnp.stack(values), mean=True)
+        return weighted_sum(stencil.t, jnp.stack(values), values, mean=True)
 
     def has_say(self, stencil: Stencil) -> list[Array]:
         return list(jnp.unstack(stencil.t != 0))

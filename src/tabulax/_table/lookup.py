@@ -23,7 +23,7 @@ def stored_at(chain: Chain, point: Point, sloped: bool = True) -> list[Array]:
         leaf=lambda node: [take(buffer, node).astype(float_dtype()) for buffer in buffers],
         fill=lambda fill: [_log(fill) if column.log else fill for column in chain.form.columns],
         sloped=sloped,
-        cheap_leaf=sum(math.prod(buffer.shape[1:]) for buffer in buffers) <= 4,
+        reads=sum(math.prod(buffer.shape[1:]) for buffer in buffers),
     )
     return walk(chain, len(chain.links), point, how)
 

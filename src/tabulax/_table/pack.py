@@ -216,13 +216,28 @@ def _device_knots(level: Level, room: Room) -> np.ndarray:
     return knots
 
 
+def _nudge(axis: Axis) -> np.ndarray:
+    """How far below a knot a query still finds it: a rounding step, or nothing if knots are that close.
+
+    Three quarters of the relative step always rounds to exactly one step in the same precision.
+    """
+    own = axis.precision == np.finfo(axis.knots.dtype).eps
+    nudge = axis.precision * axis.precision.dtype.type(0.75 if own else 1)
+    before, after = axis.knots[:-1], axis.knots[1:]
+    crowded = (after > before) & (after - np.abs(after) * nudge <= before)
+    crowded[axis.starts[(axis.starts > 0) & (axis.starts < len(axis.knots))] - 1] = False
+    return np.asarray(0 if crowded.any() else nudge, nudge.dtype)
+
+
 def _guided(axis: Axis) -> Axis:
+    if axis.knots.dtype.kind == "f":
+        axis = replace(axis, nudge=_nudge(axis))
     searched = axis.width > UNSEARCHED and not axis.consecutive and axis.rule.method != "lines"
     if not searched or axis.knots.dtype.kind != "f":
         return axis
     fine = axis.shared and axis.width <= FINELY_GUIDED
     per_knot = math.ceil(8 * FINELY_GUIDED / axis.width) if fine else 2
     starts, lengths = axis.starts.astype(np.int64), axis.lengths.astype(np.int64)
-    guide, span = build_guide(axis.knots, starts, lengths, per_knot, axis.width)
+    guide, span = build_guide(axis.knots, starts, lengths, per_knot, axis.width, float(axis.nudge))
     guide = replace(guide, positions=owned(guide.positions))
     return replace(axis, guide=guide, span=np.int32(span))

@@ -29,7 +29,7 @@ class Walk:
     leaf: Callable[[Array], list[Array]]  # a node's result for each column
     fill: Callable[[float], Sequence[Any]]  # the results that a numeric `outside` stands for
     sloped: bool = True  # false if nothing will be differentiated
-    cheap_leaf: bool = False
+    reads: int = 0  # how many numbers a leaf reads, if that is all it does
 
 
 def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
@@ -43,9 +43,11 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
     shared = {level: locate(level, 0) for level, link in enumerate(links) if link.shared}
 
     def unrolls(level: int) -> bool:
-        if not how.cheap_leaf or level == depth - 1:
-            return how.cheap_leaf
-        leaves = [len(shared[k].positions) if k in shared else math.inf for k in range(level, depth)]
+        if not 0 < how.reads <= 4 or level == depth - 1:
+            return 0 < how.reads <= 4
+        leaves = [
+            len(shared[k].positions) if k in shared else math.inf for k in range(level, depth)
+        ]
         return math.prod(leaves) <= _MOST_UNROLLED["slopes" if how.sloped else "values"]
 
     def is_multilinear(level: int) -> bool:
@@ -79,7 +81,13 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
             nodes = links[k].child(nodes[:, None], jnp.stack(stencil.positions)[None])[0].ravel()
             if stencil.t is not None:
                 weights = jnp.outer(weights, jnp.stack([1 - stencil.t, stencil.t])).ravel()
-        results = [weighted_sum(weights, c, mean=True) for c in jax.vmap(how.leaf)(nodes)]
+        blocks = jax.vmap(how.leaf)(nodes)
+        rows: Any = [None] * len(blocks)
+        if how.reads and len(nodes) <= _MOST_UNROLLED["values"]:
+            rows = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
+        results = [
+            weighted_sum(weights, *both, mean=True) for both in zip(blocks, rows, strict=True)
+        ]
         for k in reversed(range(level, depth)):
             results = in_range(links[k], shared[k], results)
         return results
