@@ -59,11 +59,11 @@ def exp(logs: Array) -> Array:
     return with_slope(value, jnp.exp(jnp.where(jnp.isfinite(value), logs, 0)))
 
 
-def weighted_sum(weights: Array, block: Array, rows: Any = None, mean: bool = False) -> Array:
+def weighted_sum(weights: Array, block: Array, rows: Any = None, stand_in: Any = 0) -> Array:
     """Sum over the first dimension. A zero weight has no say, whatever value it meets.
 
     `rows` may list the block's rows, read apart: the value then never needs the block in memory.
-    If the weights make a `mean`, there is no slope towards a value that is not finite.
+    For slopes, `stand_in` takes the place of a value that is not finite.
     """
     weights = weights.astype(block.dtype)
     if rows is None:
@@ -72,6 +72,6 @@ def weighted_sum(weights: Array, block: Array, rows: Any = None, mean: bool = Fa
     else:
         value = sum(jnp.where(w == 0, 0, w * row) for w, row in zip(weights, rows, strict=True))
     value = lax.stop_gradient(value)
-    block = finite_or(block, finite_or(value)[None] if mean else 0)
+    block = finite_or(block, finite_or(jnp.broadcast_to(stand_in, value.shape))[None])
     smooth = jnp.tensordot(finite_or(weights), block, 1, precision="highest")
     return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))

@@ -86,7 +86,9 @@ class Cloud:
         return position, None
 
     def combine(self, stencil: Stencil, values: Sequence[Array], sloped: bool) -> Array:
-        return weighted_sum(stencil.t, jnp.stack(values), values, mean=True)
+        block = jnp.stack(values)
+        heaviest = jax.lax.stop_gradient(block)[jnp.argmax(stencil.t)]
+        return weighted_sum(stencil.t, block, values, heaviest)
 
     def has_say(self, stencil: Stencil) -> list[Array]:
         return list(jnp.unstack(stencil.t != 0))
