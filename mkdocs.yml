@@ -1,0 +1,50 @@
+site_name: tabulax
+site_description: Ragged, holed and scattered model tables as differentiable JAX functions
+theme:
+  name: readthedocs
+  navigation_depth: 2
+
+nav:
+  - Why tabulax: index.md
+  - Tutorial: tutorial.md
+  - Tables:
+      - Reading files: reading.md
+      - Conventions: conventions.md
+      - Operations: operations.md
+      - Saving and looking: saving.md
+  - Astrophysics:
+      - X-ray models: xray.md
+      - Stars and filters: stars.md
+  - JAX:
+      - Precision: precision.md
+      - Compilation: compilation.md
+  - Reference:
+      - API: api.md
+      - File schema: schema.md
+      - Map of the code: contributing.md
+
+exclude_docs: "*.py"
+
+validation:
+  anchors: warn
+
+markdown_extensions:
+  - admonition
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/fence_examples.py]
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
+            inherited_members: true
+            docstring_section_style: list
+            filters: ["!^_", "^__call__$", "^__getitem__$"]
