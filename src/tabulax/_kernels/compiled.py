@@ -1,14 +1,75 @@
 """How every public kernel is entered."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import jax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec, reshard, use_abstract_mesh
 
 
 def compiled(kernel: Callable[..., Any] | None = None, *, static_argnames: Any = ()) -> Any:
-    """Jit a kernel, so that an eager call compiles once and is then quick."""
+    """Jit a kernel, so that an eager call compiles once and is then quick.
+
+    Meshes are dealt with as it is traced, so they cost a call nothing.
+    """
     if kernel is None:
         return partial(compiled, static_argnames=static_argnames)
-    return jax.jit(kernel, static_argnames=static_argnames)
+
+    @wraps(kernel)
+    def on_any_mesh(*args: Any, **named: Any) -> Any:
+        return _with_automatic_axes(kernel, args, named)
+
+    return jax.jit(on_any_mesh, static_argnames=static_argnames)
+
+
+def _with_automatic_axes(kernel: Callable[..., Any], args: Any, named: Any) -> Any:
+    """Leave explicit mesh axes to the compiler: else each gather must name its result's sharding.
+
+    This is `jax.sharding.auto_axes`, which wants the results' shardings before their shapes.
+    """
+    arrays = [a for a in jax.tree.leaves((args, named)) if isinstance(a, jax.Array)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
+    mesh = next((mesh for mesh in meshes if not mesh.empty), None)
+    if mesh is None or not mesh.explicit_axes:
+        return kernel(*args, **named)
+
+    def released(leaf: Any) -> Any:
+        return reshard(leaf, PartitionSpec()) if isinstance(leaf, jax.Array) else leaf
+
+    splits = _splits((args, named))
+    with use_abstract_mesh(mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))):
+        args, named = jax.tree.map(released, (args, named))
+        results = kernel(*args, **named)
+    with use_abstract_mesh(mesh):
+        return jax.tree.map(
+            lambda r: reshard(r, NamedSharding(mesh, _spec_for(r.shape, splits))), results
+        )
+
+
+def _splits(arguments: Any) -> list[tuple[int, int, Any]]:
+    """Each sharded dimension's size, its likely place in a result, and its mesh axes.
+
+    Queries, which come in dicts, broadcast together and lead the result.
+    """
+    leaves = [(p, a) for p, a in jax.tree.leaves_with_path(arguments) if isinstance(a, jax.Array)]
+    rank = max((a.ndim for p, a in leaves if isinstance(p[-1], jax.tree_util.DictKey)), default=0)
+    return [
+        (array.shape[k], k + max(rank - array.ndim, 0), axes)
+        for _, array in leaves
+        for k, axes in enumerate(jax.typeof(array).sharding.spec)
+        if axes is not None
+    ]
+
+
+def _spec_for(shape: tuple[int, ...], splits: list[tuple[int, int, Any]]) -> PartitionSpec:
+    """Split a result as the arguments are, along the dimensions that it has kept."""
+    spec: list[Any] = [None] * len(shape)
+    used: set[str] = set()
+    for size, place, axes in splits:
+        names = set(axes if isinstance(axes, tuple) else [axes])
+        free = [k for k in range(len(shape)) if shape[k] == size and spec[k] is None]
+        if free and not names & used:
+            spec[min(free, key=lambda k: abs(k - place))] = axes
+            used |= names
+    return PartitionSpec(*spec)

@@ -1,6 +1,5 @@
 """Per-row reductions of a flat buffer."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tabulax._host import float_dtype
+from tabulax._kernels.compiled import compiled
 
 _SEGMENT = {
     "sum": jax.ops.segment_sum,
@@ -18,7 +18,7 @@ _SEGMENT = {
 _RUN = 256
 
 
-@partial(jax.jit, static_argnames=("how", "maybe_empty"))
+@compiled(static_argnames=("how", "maybe_empty"))
 def reduce_rows(values: Array, starts: Array, lengths: Array, how: str, maybe_empty: bool) -> Array:
     """Reduce each span of `values`. What lies between the spans has no say."""
     rows, size = len(starts), len(values)

@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Self
 
 import equinox as eqx
 
+from tabulax._table.exporting import exportable
+
 KINDS: dict[str, Any] = {}  # the classes that a file may name
 
 
@@ -19,6 +21,7 @@ class Model(eqx.Module):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        exportable(cls)
         if "_kind" in vars(cls):
             KINDS[cls._kind] = cls
 

@@ -18,6 +18,7 @@ from tabulax._table.chain import Chain
 from tabulax._table.contents import unpack
 from tabulax._table.deposit import as_sigma
 from tabulax._table.edges import as_edges
+from tabulax._table.exporting import exportable
 from tabulax._table.holes import fill_holes
 from tabulax._table.model import KINDS
 from tabulax._table.options import Method, Outside, Scale
@@ -35,6 +36,7 @@ def _as_chain(source: Any) -> Chain:
     return source._chain if isinstance(source, Table) else source
 
 
+@exportable
 class Table(eqx.Module):
     """Values over named axes: a pytree, and a differentiable function of its coordinates.
 
@@ -46,6 +48,7 @@ class Table(eqx.Module):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        exportable(cls)
         if "_kind" in vars(cls):  # one of the library's own, which `load` restores
             KINDS[vars(cls)["_kind"]] = cls
 
