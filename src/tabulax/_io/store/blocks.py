@@ -134,7 +134,7 @@ class Stored:
         corners = [[cut.start for cut in box[:rank]] for box in self._boxes]
         starts = np.ravel_multi_index(tuple(np.transpose(corners)), self.shape[:rank])
         cuts = np.append(np.searchsorted(rows, starts), len(rows))
-        for number in progress(np.flatnonzero(np.diff(cuts)), self._what):
+        for number in progress(np.flatnonzero(np.diff(cuts)).tolist(), self._what):
             part = slice(cuts[number], cuts[number + 1])
             out[part] = self._checked(number).reshape(-1, *trailing)[rows[part] - starts[number]]
         return out

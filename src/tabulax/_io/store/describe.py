@@ -119,7 +119,7 @@ def _members(chain: Chain) -> list[Chain]:
     if not math.prod(batch) or any(leaf.shape[: len(batch)] != batch for leaf in leaves):
         raise TableError(f"this is not a whole stack of shape {batch}, so it cannot be saved")
     leaves = [np.asarray(leaf) for leaf in leaves]
-    return [structure.unflatten(leaf[at] for leaf in leaves) for at in np.ndindex(batch)]
+    return [jax.tree.unflatten(structure, [x[at] for x in leaves]) for at in np.ndindex(batch)]
 
 
 def _table(chain: Chain, group: _Group) -> Entry:

@@ -73,7 +73,7 @@ def with_knots(level: Any) -> Any:
     knots = level.knots
     _require(level, np.isfinite(knots).all(), "has knots that are not finite")
     falls = np.flatnonzero(knots[1:] < knots[:-1]) + 1
-    starts = [] if level.lengths is None else np.cumsum(level.lengths)
+    starts = np.cumsum([0] if level.lengths is None else level.lengths)
     _require(level, np.isin(falls, starts).all(), "has knots out of order")
     if level.rule.log:
         check_positive(knots, f"axis {level.name!r}")
