@@ -84,7 +84,7 @@ def _along(values: Any, name: str, depth: int, unsorted: Level, node: np.ndarray
         return values
     _, first = np.unique(node, return_index=True)
     values = values if is_traced(values) else np.asarray(values)
-    for record in np.flatnonzero(first[node] != np.arange(len(node))):
+    for record in np.flatnonzero(first[node] != np.arange(len(node))).tolist():
         pair = (values.swapaxes(0, depth)[k][None] for k in (record, first[node[record]]))
         if build.differing(*pair).any():
             raise build.conflict(build.describe([unsorted], record), name)

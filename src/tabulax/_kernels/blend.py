@@ -102,7 +102,7 @@ def _parabola_edge(own: Array, other: Array, width: Array) -> Array:
 
 def _monotone_inner(own: Array, other: Array, width: Array) -> Array:
     """Fritsch and Butland's weighted harmonic mean, in a form that tiny values cannot underflow."""
-    share = (2 + width) / (3 + 3 * width)
+    share = (1 + 1 / (1 + width)) * (1 / 3)
     mean = share * own + (1 - share) * other
     agree = ((own > 0) & (other > 0) & (mean > 0)) | ((own < 0) & (other < 0) & (mean < 0))
     return jnp.where(agree, other * divide(own, jnp.where(agree, mean, 1)), 0)

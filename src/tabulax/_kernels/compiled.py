@@ -38,7 +38,9 @@ def _with_automatic_axes(kernel: Callable[..., Any], args: Any, named: Any) -> A
         return reshard(leaf, PartitionSpec()) if isinstance(leaf, jax.Array) else leaf
 
     splits = _splits((args, named))
-    with use_abstract_mesh(mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))):
+    with use_abstract_mesh(
+        mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+    ):
         args, named = jax.tree.map(released, (args, named))
         results = kernel(*args, **named)
     with use_abstract_mesh(mesh):

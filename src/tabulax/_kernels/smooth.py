@@ -59,19 +59,20 @@ def exp(logs: Array) -> Array:
     return with_slope(value, jnp.exp(jnp.where(jnp.isfinite(value), logs, 0)))
 
 
-def weighted_sum(weights: Array, block: Array, rows: Any = None, stand_in: Any = 0) -> Array:
+def weighted_sum(weights: Array, block: Array, rows: Any = None, stand_in: Any = None) -> Array:
     """Sum over the first dimension. A zero weight has no say, whatever value it meets.
 
     `rows` may list the block's rows, read apart: the value then never needs the block in memory.
-    For slopes, `stand_in` takes the place of a value that is not finite.
+    For slopes, `stand_in` (or zero) takes the place of a value that is not finite.
     """
     weights = weights.astype(block.dtype)
+    value: Any
     if rows is None:
         column = weights.reshape(-1, *[1] * (block.ndim - 1))
         value = jnp.where(column == 0, 0, column * block).sum(axis=0)
     else:
         value = sum(jnp.where(w == 0, 0, w * row) for w, row in zip(weights, rows, strict=True))
     value = lax.stop_gradient(value)
-    block = finite_or(block, finite_or(jnp.broadcast_to(stand_in, value.shape))[None])
+    block = finite_or(block, 0 if stand_in is None else finite_or(stand_in)[None])
     smooth = jnp.tensordot(finite_or(weights), block, 1, precision="highest")
     return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))

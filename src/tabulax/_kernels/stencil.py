@@ -100,7 +100,9 @@ def surround(
     width = distance(left, right, rule.log)
     moves &= width > 0
     width = jnp.where(width > 0, width, 1)
-    offset = distance(left, jnp.where(moves, x, left), rule.log)
+    rate = divide(moves.astype(x.dtype), width)
+    usable = jnp.isfinite(x) & ((x > 0) | (not rule.log))
+    offset = distance(left, jnp.where(usable, x, left), rule.log)
     here, top, bottom = lax.stop_gradient((x, offset, width))
     on_left = below | ((here - low <= step) & (here - low <= high - here) & (low < high))
     on_knot = on_left | (high - here <= step)
@@ -110,7 +112,7 @@ def surround(
     top = jnp.where(on_knot, (~on_left).astype(x.dtype), top)
     marked = jnp.where(answered, top, jnp.nan) / jnp.where(on_knot, 1, bottom)
     answered = ~jnp.isnan(marked)
-    t = with_slope(jnp.where(answered, marked, 0), jnp.where(moves, divide(offset, width), 0))
+    t = with_slope(jnp.where(answered, marked, 0), offset * rate)
 
     if rule.method == "nearest":
         nearest = row.clip(position + (t > 0.5).astype(jnp.int32))
@@ -120,7 +122,7 @@ def surround(
     knots = {k: row.knot(position + k, x.dtype) for k in offsets if k not in (0, 1)}
     knots |= {0: left, 1: right}
     widths = [
-        divide(distance(knots[k], knots[k + 1], rule.log), width) if k else jnp.ones_like(t)
+        distance(knots[k], knots[k + 1], rule.log) * rate if k else jnp.ones_like(t)
         for k in offsets[:-1]
     ]
     positions = [row.clip(position + k) for k in offsets]

@@ -308,7 +308,7 @@ def as_ragged(rows: Any, what: str = "the rows") -> Ragged:
                 f"row {number} of {what} has trailing shape {piece.shape[1:]}, "
                 f"but the first has {filled[0].shape[1:]}"
             )
-    values: Any = (jnp if is_traced(filled) else np).concatenate(filled or [np.empty(0)])
+    values = (jnp if is_traced(filled) else np).concatenate(filled or [np.empty(0)])
     if unit:
         from astropy.units import Quantity, Unit
 

@@ -21,8 +21,7 @@ UNSEARCHED = 8
 FINELY_GUIDED = 1024
 
 
-def static(**options: Any) -> Any:
-    return field(metadata={"static": True}, **options)
+STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
@@ -34,10 +33,10 @@ class Axis:
     `parent * width + position`, passed through `children` where the grid has holes.
     """
 
-    name: str = static()
-    rule: Rule = static()
-    shared: bool = static()
-    width: int = static()  # no row is longer
+    name: str = field(metadata=STATIC)
+    rule: Rule = field(metadata=STATIC)
+    shared: bool = field(metadata=STATIC)
+    width: int = field(metadata=STATIC)  # no row is longer
     knots: Any
     starts: Any
     lengths: Any
@@ -47,8 +46,12 @@ class Axis:
     guide: Guide | None = None
     children: Any = None  # -1 at a hole
     every_label: Any = None  # of a ragged label axis, sorted
-    labels: tuple[str, ...] | None = static(default=None)  # the knots are positions in it
-    consecutive: bool = static(default=False)  # labels count up by one, so need no search
+    labels: tuple[str, ...] | None = field(
+        metadata=STATIC, default=None
+    )  # the knots are positions in it
+    consecutive: bool = field(
+        metadata=STATIC, default=False
+    )  # labels count up by one, so need no search
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -52,7 +52,7 @@ def unstack(batch: T) -> list[T]:
         raise TableError("unstack needs a stack of tables")
     leaves, structure = jax.tree.flatten(batch)
     parts = [jnp.unstack(x) if is_traced(x) else to_device(list(np.asarray(x))) for x in leaves]
-    members = [structure.unflatten(member) for member in zip(*parts, strict=True)]
+    members = [jax.tree.unflatten(structure, member) for member in zip(*parts, strict=True)]
     chain = members[0]._chain
     if chain.room != "stacked" or chain.batch_shape or is_traced(chain.links):
         return members

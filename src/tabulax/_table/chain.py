@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 from tabulax._errors import TableError, listing
-from tabulax._table.axis import Axis, static
+from tabulax._table.axis import STATIC, Axis
 from tabulax._table.cloud import Cloud
 
 Link = Axis | Cloud
@@ -53,9 +53,11 @@ class Chain:
     links: tuple[Link, ...]
     values: tuple[Any, ...]
     attrs: Any
-    form: Form = static()
-    node_rank: int = static()  # how many of a buffer's dimensions count nodes
-    room: str = static(default="tight")  # or "padded" by `pad`, or "stacked" to match its fellows
+    form: Form = field(metadata=STATIC)
+    node_rank: int = field(metadata=STATIC)  # how many of a buffer's dimensions count nodes
+    room: str = field(
+        metadata=STATIC, default="tight"
+    )  # or "padded" by `pad`, or "stacked" to match its fellows
     fixed: dict[str, Any] = field(default_factory=dict)
     summed: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # labels and weights
 

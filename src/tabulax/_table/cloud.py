@@ -1,7 +1,7 @@
 """Scattered points as the first link of a chain."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -14,7 +14,7 @@ from tabulax._host import float_dtype
 from tabulax._kernels import simplex
 from tabulax._kernels.smooth import weighted_sum
 from tabulax._kernels.stencil import Rule, Stencil
-from tabulax._table.axis import static
+from tabulax._table.axis import STATIC
 
 
 @jax.tree_util.register_dataclass
@@ -22,8 +22,8 @@ from tabulax._table.axis import static
 class Cloud:
     """Several axes at once: a query's neighbours are the corners of the simplex that holds it."""
 
-    names: tuple[str, ...] = static()
-    rule: Rule = static()  # only its `outside` counts
+    names: tuple[str, ...] = field(metadata=STATIC)
+    rule: Rule = field(metadata=STATIC)  # only its `outside` counts
     mesh: simplex.Mesh
 
     shared = True

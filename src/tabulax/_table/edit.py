@@ -52,7 +52,8 @@ def with_values(chain: Chain, values: Any) -> Chain:
             )
         columns.append(column)
         buffers.append(_stored(column, new, stored))
-    form = replace(chain.form, columns=tuple(columns), bare=bare).with_units(units)
+    gaps = chain.form.gaps or not all(is_traced(b) or np.isfinite(b).all() for b in buffers)
+    form = replace(chain.form, columns=tuple(columns), bare=bare, gaps=gaps).with_units(units)
     return _without_stray_units(replace(chain, values=tuple(buffers), form=form))
 
 

@@ -64,15 +64,16 @@ def _lookup(arguments: tuple[Chain, Point]) -> list[Array]:
 
 @_lookup.def_jvp
 def _lookup_jvp(primals: Any, tangents: Any) -> Any:
-    leaves, structure = jax.tree.flatten(primals[0])
-    slopes = structure.flatten_up_to(tangents[0])
-    moving = {index: slope for index, slope in enumerate(slopes) if slope is not None}
+    slopes, (arguments,) = tangents[0], primals
+    # Only leaves that move are differentiated; equinox marks the others' tangents with None.
+    moves = jax.tree.map(lambda _, slope: slope is not None, arguments, slopes)
+    moving, still = eqx.partition(arguments, moves)
 
-    def evaluate(moved: dict[int, Array]) -> list[Array]:
-        arguments = structure.unflatten([moved.get(k, leaf) for k, leaf in enumerate(leaves)])
-        return _evaluate(*arguments, sloped=True)
+    def evaluate(moved: Any) -> list[Array]:
+        chain, queries = eqx.combine(moved, still)
+        return _evaluate(chain, queries, sloped=True)
 
-    return jax.jvp(evaluate, ({index: leaves[index] for index in moving},), (moving,))
+    return jax.jvp(evaluate, (moving,), (slopes,))
 
 
 @compiled

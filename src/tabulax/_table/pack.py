@@ -89,10 +89,8 @@ def pack(contents: Contents, rooms: Sequence[Room] | None = None, *, mapped: boo
         values = tuple(nodes.place(v).reshape(*shape, *v.shape[1:]) for v in contents.flat_values)
     if not mapped:
         values = tuple(map(device_values, values, contents.form.names))
-    leaves, structure = jax.tree.flatten(
-        Chain(tuple(links), values, attrs.encode(contents.attrs), contents.form, len(shape))
-    )
-    return structure.unflatten(x if isinstance(x, jax.Array) else to_device(x) for x in leaves)
+    chain = Chain(tuple(links), values, attrs.encode(contents.attrs), contents.form, len(shape))
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else to_device(x), chain)
 
 
 def device_values(values: Any, name: str) -> jax.Array:
@@ -164,6 +162,7 @@ def _pack_shared(level: Level, room: Room, parents: _Nodes) -> tuple[Axis, _Node
 
 def _pack_ragged(level: Level, room: Room, parents: _Nodes, layout: str) -> tuple[Axis, _Nodes]:
     lengths = np.zeros(parents.size, np.int64)
+    assert level.lengths is not None
     lengths[parents.slots] = level.lengths
     if layout == "padded":
         nodes = _Nodes(len(level.knots), parents.size * room.width)

@@ -159,7 +159,8 @@ def _new_level(chain: Chain, name: str, own: Level | None, knots: Any) -> tuple[
             return replace(own, present=None), both
         knots = np.unique(own.knots)
     elif isinstance(knots, int | np.integer) and rule.method != "exact":
-        knots = (np.geomspace if rule.log else np.linspace)(*map(float, bounds(chain, name)), knots)
+        low, high = map(float, bounds(chain, name))
+        knots = (np.geomspace if rule.log else np.linspace)(low, high, int(knots))
     if is_traced(knots):
         raise TableError(f"the new knots of {name!r} are traced: call the table on them instead")
     query = np.atleast_1d(np.asarray(as_query(chain, name, knots)))

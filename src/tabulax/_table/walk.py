@@ -7,9 +7,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from tabulax._kernels.search import take
 from tabulax._kernels.smooth import weighted_sum
 from tabulax._host import float_dtype
 from tabulax._kernels.stencil import CUBICS, Stencil
@@ -53,7 +52,7 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
 
     def is_multilinear(level: int) -> bool:
         plain = (k.complete and k.rule.method not in CUBICS for k in links[level:])
-        return all(plain) and not _may_lack_answers(chain, level)
+        return how.reads > 0 and all(plain) and not _may_lack_answers(chain, level)
 
     def descend(level: int, node: Any) -> list[Array]:
         if level == depth:
@@ -82,15 +81,11 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
             nodes = links[k].child(nodes[:, None], jnp.stack(stencil.positions)[None])[0].ravel()
             if stencil.t is not None:
                 weights = jnp.outer(weights, jnp.stack([1 - stencil.t, stencil.t])).ravel()
-        # No slope towards a corner that has no value: the heaviest one stands in for it.
-        blocks, heaviest = jax.vmap(how.leaf)(nodes), jnp.argmax(weights)
-        if how.reads and len(nodes) <= _MOST_UNROLLED["values"]:
-            rows: Any = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
-            stand_ins = how.leaf(take(nodes, heaviest))
-        else:
-            rows, stand_ins = [None] * len(blocks), [take(block, heaviest) for block in blocks]
-        columns = zip(blocks, rows, lax.stop_gradient(stand_ins), strict=True)
-        results = [weighted_sum(weights, *column) for column in columns]
+        blocks = jax.vmap(how.leaf)(nodes)
+        rows: Any = [None] * len(blocks)
+        if len(nodes) <= _MOST_UNROLLED["values"]:
+            rows = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
+        results = [weighted_sum(weights, *column) for column in zip(blocks, rows, strict=True)]
         for k in reversed(range(level, depth)):
             results = in_range(links[k], shared[k], results)
         return results
