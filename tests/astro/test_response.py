@@ -31,8 +31,8 @@ def test_matches_sherpa(shared, case, dtype):
     expected = answers[f"expected_{case}"]
     rate = response(answers[f"flux_{case}"])
     assert rate.dtype == dtype
-    # In float32 a sum over a thousand bins has some tens of rounding steps of its own.
-    tolerance = 1e-6 + 32 * np.finfo(dtype).eps
+    # The reference tolerance is for float64. A float32 sum over a thousand bins rounds by more.
+    tolerance = 1e-6 if dtype is np.float64 else 32 * np.finfo(dtype).eps
     np.testing.assert_allclose(rate, expected, rtol=0, atol=tolerance * expected.max())
     assert response.edges[0] > 0 and (np.diff(response.edges) >= 0).all()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tabulax._kernels.smooth import weighted_sum
@@ -75,12 +76,13 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
 
     def at_once(level: int, node: Any) -> list[Array]:
         """All the corners of a cell in one weighted sum, which is far quicker for spectra."""
-        nodes, weights = jnp.asarray(node)[None], jnp.ones(1, float_dtype())
-        for k in range(level, depth):
-            stencil = shared[k]
-            nodes = links[k].child(nodes[:, None], jnp.stack(stencil.positions)[None])[0].ravel()
-            if stencil.t is not None:
-                weights = jnp.outer(weights, jnp.stack([1 - stencil.t, stencil.t])).ravel()
+        stencils = [shared[k] for k in range(level, depth)]
+        sides = np.indices([len(s.positions) for s in stencils]).reshape(len(stencils), -1) > 0
+        nodes, weights = node, jnp.ones(sides.shape[1], float_dtype())
+        for link, stencil, right in zip(links[level:], stencils, sides, strict=True):
+            position = jnp.where(right, stencil.positions[-1], stencil.positions[0])
+            nodes = link.child(nodes, position)[0]
+            weights *= 1 if stencil.t is None else jnp.where(right, stencil.t, 1 - stencil.t)
         blocks = jax.vmap(how.leaf)(nodes)
         rows: Any = [None] * len(blocks)
         if len(nodes) <= _MOST_UNROLLED["values"]:
