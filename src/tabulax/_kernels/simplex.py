@@ -109,22 +109,22 @@ def _working(mesh: Mesh, x: Array) -> Array:
 def _search(outside: str) -> Any:
     """The search for a list of queries. Under vmap it is one longer list, in the same chunks."""
 
-    @jax.custom_batching.custom_vmap
-    def search(mesh: Mesh, x: Array) -> _Found:
-        size = max(-(-len(x) // max(-(-len(x) // CHUNK), 1)), 1)  # even shares
+    def in_chunks(most: int, mesh: Mesh, x: Array) -> _Found:
+        size = max(-(-len(x) // max(-(-len(x) // most), 1)), 1)  # even shares
         chunks = jnp.pad(x, [(0, -len(x) % size), (0, 0)], constant_values=jnp.nan)
         found = lax.map(partial(_search_chunk, mesh, outside), chunks.reshape(-1, size, x.shape[1]))
         return jax.tree.map(lambda a: a.reshape(len(chunks), *a.shape[2:])[: len(x)], found)
 
+    @jax.custom_batching.custom_vmap
+    def search(mesh: Mesh, x: Array) -> _Found:
+        return in_chunks(CHUNK, mesh, x)
+
     @search.def_vmap
     def search_batch(size: int, batched: Any, mesh: Mesh, x: Array) -> tuple[_Found, _Found]:
         if any(jax.tree.leaves(batched[0])):
-
-            def member(i: Array) -> _Found:
-                chosen = jax.tree.map(lambda a, b: a[i] if b else a, (mesh, x), tuple(batched))
-                return search(*chosen)
-
-            found = lax.map(member, jnp.arange(size))
+            # Side by side: a loop over the members would gather a stack that is sharded.
+            axes = jax.tree.map(lambda varies: 0 if varies else None, tuple(batched))
+            found = jax.vmap(partial(in_chunks, max(CHUNK // max(size, 1), PARTY)), axes)(mesh, x)
         else:
             found = search(mesh, x.reshape(-1, x.shape[-1]))
             found = jax.tree.map(lambda a: a.reshape(*x.shape[:2], *a.shape[1:]), found)
