@@ -18,9 +18,26 @@ def compiled(kernel: Callable[..., Any] | None = None, *, static_argnames: Any =
 
     @wraps(kernel)
     def on_any_mesh(*args: Any, **named: Any) -> Any:
-        return _with_automatic_axes(kernel, args, named)
+        return _with_automatic_axes(kernel, *_varying_alike((args, named)))
 
     return jax.jit(on_any_mesh, static_argnames=static_argnames)
+
+
+def _varying_alike(arguments: Any) -> Any:
+    """Under `shard_map`, let every array vary over the same axes, as a loop's carry must."""
+    leaves, structure = jax.tree.flatten(arguments)
+    varying = [jax.typeof(a).manual_axis_type.varying if _is_array(a) else None for a in leaves]
+    axes = frozenset().union(*filter(None, varying))
+    return structure.unflatten(
+        jax.lax.pcast(leaf, tuple(sorted(axes - own)), to="varying")
+        if own is not None and own != axes
+        else leaf
+        for leaf, own in zip(leaves, varying, strict=True)
+    )
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array)
 
 
 def _with_automatic_axes(kernel: Callable[..., Any], args: Any, named: Any) -> Any:
@@ -28,14 +45,14 @@ def _with_automatic_axes(kernel: Callable[..., Any], args: Any, named: Any) -> A
 
     This is `jax.sharding.auto_axes`, which wants the results' shardings before their shapes.
     """
-    arrays = [a for a in jax.tree.leaves((args, named)) if isinstance(a, jax.Array)]
+    arrays = [a for a in jax.tree.leaves((args, named)) if _is_array(a)]
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
     mesh = next((mesh for mesh in meshes if not mesh.empty), None)
     if mesh is None or not mesh.explicit_axes:
         return kernel(*args, **named)
 
     def released(leaf: Any) -> Any:
-        return reshard(leaf, PartitionSpec()) if isinstance(leaf, jax.Array) else leaf
+        return reshard(leaf, PartitionSpec()) if _is_array(leaf) else leaf
 
     splits = _splits((args, named))
     with use_abstract_mesh(
@@ -54,7 +71,7 @@ def _splits(arguments: Any) -> list[tuple[int, int, Any]]:
 
     Queries, which come in dicts, broadcast together and lead the result.
     """
-    leaves = [(p, a) for p, a in jax.tree.leaves_with_path(arguments) if isinstance(a, jax.Array)]
+    leaves = [(p, a) for p, a in jax.tree.leaves_with_path(arguments) if _is_array(a)]
     rank = max((a.ndim for p, a in leaves if isinstance(p[-1], jax.tree_util.DictKey)), default=0)
     return [
         (array.shape[k], k + max(rank - array.ndim, 0), axes)
