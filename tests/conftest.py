@@ -25,6 +25,16 @@ settings.load_profile("seeded")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+@pytest.fixture(autouse=True)
+def _optimisation(request):
+    """Compiling dominates the suite, and LLVM's optimiser is half of that.
+
+    It stays on for tests marked `optimised`: those that turn on rounding, or that run for long.
+    """
+    wanted = request.node.get_closest_marker("optimised") is not None
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real files and reference answers that lies beside the project."""

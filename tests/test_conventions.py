@@ -10,6 +10,7 @@ from helpers import at, close, curve
 
 import tabulax as tx
 
+pytestmark = pytest.mark.optimised
 NAN = np.nan
 slope = jax.vmap(jax.grad(at, 1), (None, 0))
 

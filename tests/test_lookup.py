@@ -57,6 +57,7 @@ SPACINGS = [
 ]
 
 
+@pytest.mark.optimised
 @pytest.mark.filterwarnings("ignore:.*three or more")
 @given(seed=seeds)
 def test_the_guided_search_finds_every_knot_however_spaced(dtype, seed):

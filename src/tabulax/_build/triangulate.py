@@ -51,7 +51,8 @@ def triangulate(
     hull = (neighbours < 0) & solid[:, None]
     corners = _corners(*scaled, *np.nonzero(hull))
     beyond = np.full(slack.shape, np.inf)
-    beyond[hull] = _overhang(*scaled, *np.nonzero(hull), corners)
+    simplex, face = np.nonzero(hull)
+    beyond[hull] = _overhang(*scaled, simplex, face, corners)
     beyond[hull] += (rounding + np.abs(slopes) @ blur - slack)[hull]
     slack[~solid] = -np.inf
 

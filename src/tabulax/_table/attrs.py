@@ -101,7 +101,10 @@ def _restored(entry: dict[str, Any]) -> Any:
         case "dict":
             return dict(entry["data"])
         case "array":
-            return np.array(entry["data"], entry["dtype"]).reshape(entry["shape"])
+            # A file may declare any width of text, so let the data set it.
+            dtype = np.dtype(entry["dtype"])
+            kind = dtype if dtype.kind in "biuf" else "S" if dtype.kind == "S" else "U"
+            return np.array(entry["data"], kind).reshape(entry["shape"])
         case "quantity":
             from astropy.units import Quantity
 
