@@ -18,9 +18,11 @@ nav:
   - JAX:
       - Precision: precision.md
       - Compilation: compilation.md
+      - Devices: devices.md
   - Reference:
       - API: api.md
       - File schema: schema.md
+      - Benchmarks: benchmarks.md
       - Map of the code: contributing.md
 
 exclude_docs: "*.py"
