@@ -5,57 +5,83 @@ simpler, but they lose a faint bin beside bright ones.
 """
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tabulax._kernels.search import Row, rank, take
+from tabulax._kernels.rank import rank
+from tabulax._kernels.search import take
 from tabulax._kernels.smooth import divide, finite_or, with_slope
 from tabulax._ragged.reduce import reduce_runs
 
+
+class Segment(NamedTuple):
+    left: Array
+    right: Array
+    data: Any  # what an integral within the segment needs
+
+
 # (segment, from, to, bin) -> the integral of that part of the segment
-Piece = Callable[[Array, Array, Array, Array], Array]
+Piece = Callable[[Segment, Array, Array, Any], Array]
+
+
+class Cuts(NamedTuple):
+    """How bins cut a row.
+
+    It all follows from one search, so an edge that equals a knot is counted once, and is
+    differentiated from the right.
+    """
+
+    knots: Array
+    edges: Array
+    segment: Array  # the position of the last knot at most each edge, or -1
+    owner: Array  # the bin of each segment
+    uncut: Array  # whether the segment lies whole within that bin
+
+    @classmethod
+    def of(cls, knots: Array, edges: Array) -> "Cuts":
+        """There must be two knots or more. A shorter row repeats its last."""
+        bins = len(edges) - 1
+        before = rank(edges, knots, strict=True)
+        knots_at = jnp.zeros(bins + 2, jnp.int32).at[before].add(1, mode="promise_in_bounds")
+        owner = before[:-1] - 1
+        uncut = (before[1:] == before[:-1]) & (owner >= 0) & (owner < bins)
+        return cls(knots, edges, jnp.cumsum(knots_at[:-1]) - 1, jnp.clip(owner, 0, bins - 1), uncut)
 
 
 def bin_sums(
-    row: Row, width: int, edges: Array, segment: Array, piece: Piece, whole: Array | None = None
+    cuts: Cuts, data: Any, piece: Piece, whole: Array | None = None, by_bin: bool = False
 ) -> Array:
     """The row's integral over each bin, counting nothing beyond its ends.
 
-    `segment` is the position of the last knot at most each edge, or -1. Everything follows from
-    that one search, so an edge that equals a knot is counted once, and differentiated from the
-    right. `whole` may give the integrals of whole segments.
+    `data` has arrays with an entry for each segment, and `whole` may give their integrals.
+    `piece` is told its bin only if the integrand differs `by_bin`.
     """
-    bins = len(edges) - 1
-    index = jnp.arange(max(width - 1, 1), dtype=jnp.int32)
-    edges_in = jnp.zeros(len(index) + 2, jnp.int32).at[segment + 1].add(1, mode="promise_in_bounds")
-    owner = jnp.cumsum(edges_in[:-2]) - 1
-    uncut = (edges_in[1:-1] == 0) & (owner >= 0) & (owner < bins) & (index < row.last)
-    owner = jnp.clip(owner, 0, bins - 1)
+    bins, count = len(cuts.edges) - 1, len(cuts.owner)
+    segments = Segment(cuts.knots[:-1], cuts.knots[1:], data)
+    around = jax.tree.map(lambda a: take(a, jnp.clip(cuts.segment, 0, count - 1)), segments)
+    inside = (cuts.segment >= 0) & (cuts.segment < count)
+    numbers, owner = (jnp.arange(bins, dtype=jnp.int32), cuts.owner) if by_bin else (None, None)
 
-    def ends(k: Array) -> tuple[Array, Array]:
-        return row.knot(k, edges.dtype), row.knot(k + 1, edges.dtype)
+    @jax.vmap
+    def part(segment: Segment, low: Array, high: Array, bin: Any, used: Array) -> Array:
+        low, high = (jnp.where(used, end, segment.left) for end in (low, high))
+        return jnp.where(used, piece(segment, low, high, bin), 0)
 
-    def part(k: Array, low: Array, high: Array, bin: Array, used: Array) -> Array:
-        used &= (k >= 0) & (k < row.last)
-        rest = ends(k)[0]
-        integral = piece(row.clip(k), jnp.where(used, low, rest), jnp.where(used, high, rest), bin)
-        return jnp.where(used, integral, 0)
-
-    def partial(first: Array, last: Array, low: Array, high: Array, bin: Array) -> Array:
-        head = part(
-            first, low, jnp.where(first == last, high, ends(first)[1]), bin, jnp.asarray(True)
-        )
-        return head + part(last, ends(last)[0], high, bin, first < last)
-
+    edges = cuts.edges if by_bin else lax.stop_gradient(cuts.edges)
+    head, tail = jax.tree.map(lambda a: a[:-1], around), jax.tree.map(lambda a: a[1:], around)
+    alone = cuts.segment[:-1] == cuts.segment[1:]
+    sums = part(head, edges[:-1], jnp.where(alone, edges[1:], head.right), numbers, inside[:-1])
+    sums += part(tail, tail.left, edges[1:], numbers, inside[1:] & ~alone)
     if whole is None:
-        whole = jax.vmap(lambda k, bin: piece(row.clip(k), *ends(k), bin))(index, owner)
-    numbers = jnp.arange(bins, dtype=jnp.int32)
-    sums = jax.vmap(partial)(segment[:-1], segment[1:], edges[:-1], edges[1:], numbers)
-    sums += reduce_runs(jnp.where(uncut, whole, 0), owner, bins, "sum")
+        whole = jax.vmap(piece)(segments, segments.left, segments.right, owner)
+    sums += reduce_runs(jnp.where(cuts.uncut, whole, 0), cuts.owner, bins, "sum")
     sums = jnp.where(ascends(edges), sums, jnp.nan)
-    return with_slope(sums, finite_or(sums))
+    # What moving an edge sweeps over is zero, but has all the derivatives, at far less cost.
+    swept = 0 if by_bin else jnp.diff(part(around, edges, cuts.edges, None, inside))
+    return with_slope(sums, jnp.where(jnp.isfinite(sums), sums + swept, 0))
 
 
 def ascends(edges: Array) -> Array:
@@ -69,15 +95,12 @@ def defect(*values: Array) -> Array:
 
 def rebin(edges: Array, totals: Array, new_edges: Array) -> Array:
     """Share each old bin's total among the new bins, in proportion to their overlap."""
-    row = Row(edges, jnp.int32(0), jnp.int32(len(edges)), len(edges) - 1)
 
-    def piece(k: Array, low: Array, high: Array, _: Array) -> Array:
-        k = jnp.minimum(k, len(totals) - 1)
-        total, width = take(totals, k), take(edges, k + 1) - take(edges, k)
-        share = divide(high - low, jnp.where(width > 0, width, 1))
-        return finite_or(total) * share + jnp.where(high > low, defect(total), 0)
+    def piece(old: Segment, low: Array, high: Array, _: None) -> Array:
+        share = divide(high - low, jnp.where(old.right > old.left, old.right - old.left, 1))
+        return finite_or(old.data) * share + jnp.where(high > low, defect(old.data), 0)
 
-    sums = bin_sums(row, len(edges), new_edges, rank(edges, new_edges) - 1, piece, totals)
+    sums = bin_sums(Cuts.of(edges, new_edges), totals, piece, whole=totals)
     # An old bin of no width that lies on the first new edge is inside, too.
     on_edge = (edges[:-1] == new_edges[0]) & (edges[1:] == new_edges[0])
     sums += jnp.pad(jnp.where(on_edge, totals, 0).sum(keepdims=True), (0, len(sums) - 1))

@@ -17,17 +17,17 @@ def sum_over_chunks(term: Callable[[Array], Any], count: Array, most: int, size:
     steps = jnp.arange(min(size, most), dtype=jnp.int32)
     if most <= size:
         return term(steps)
-    count = _largest_in_batch(count)
+    # The first chunk always runs: it may have more to say than zero, such as NaN.
+    count = _largest_in_batch(jnp.maximum(count, 1))
 
     def add(total: Any, first: Array) -> Any:
         return jax.tree.map(jnp.add, total, term(first + steps))
 
-    # Recomputed for gradients: else even the skipped chunks would store their intermediates.
-    @jax.checkpoint
     def add_if_needed(total: Any, first: Array) -> tuple[Any, None]:
         return lax.cond(first < count, add, lambda total, _: total, total, first), None
 
-    return lax.scan(add_if_needed, term(steps), jnp.arange(size, most, size, dtype=jnp.int32))[0]
+    zeros = jax.tree.map(jnp.zeros_like, term(steps))
+    return lax.scan(add_if_needed, zeros, jnp.arange(0, most, size, dtype=jnp.int32))[0]
 
 
 @jax.custom_batching.custom_vmap

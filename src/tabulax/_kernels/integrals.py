@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tabulax._kernels.bins import bin_sums, defect
+from tabulax._kernels.bins import Cuts, Segment, bin_sums, defect
 from tabulax._kernels.blend import bulges
-from tabulax._kernels.search import Row, take
+from tabulax._kernels.search import take
 from tabulax._kernels.smooth import distance, divide, finite_or
 from tabulax._kernels.stencil import CUBICS, Rule
 
@@ -22,46 +24,58 @@ Weight = tuple[Array, Array] | None  # a straight line: its value where a piece 
 class Curve:
     """A row of single values. With `log`, they are logarithms, and the method is not a cubic."""
 
-    row: Row
-    width: int
-    value: Function  # at a position in the row
+    values: Array
     rule: Rule
     log: bool
 
 
-def integrate(curve: Curve, edges: Array, heights: Array | None = None) -> Array:
+def integrate(curve: Curve, cuts: Cuts, heights: Array | None = None) -> Array:
     """The integral over each bin; with `heights`, of the product with the lines that join them."""
-    row = curve.row
-    segment = jnp.where(edges >= row.knot(0, edges.dtype), jax.vmap(row.find)(edges), -1)
+    edges = cuts.edges
 
-    def piece(k: Array, low: Array, high: Array, bin: Array) -> Array:
+    def piece(segment: Segment, low: Array, high: Array, bin: Any) -> Array:
         if heights is None:
-            return _piece(curve, k, low, high, None, jnp.asarray(True))
+            return _piece(curve, segment, low, high, None, jnp.asarray(True))
         start, span = take(edges, bin), take(edges, bin + 1) - take(edges, bin)
         first, second = take(heights, bin), take(heights, bin + 1)
         slope = divide(second - first, jnp.where(span > 0, span, 1))
         counts = (first != 0) | (second != 0)
-        return _piece(curve, k, low, high, (first + slope * (low - start), slope), counts)
+        return _piece(curve, segment, low, high, (first + slope * (low - start), slope), counts)
 
-    sums = bin_sums(row, curve.width, edges, segment, piece)
-    return jnp.where(row.length > 0, sums, jnp.nan)
+    return bin_sums(cuts, _shapes(curve, cuts.knots), piece, by_bin=heights is not None)
 
 
-def _piece(curve: Curve, k: Array, low: Array, high: Array, weight: Weight, counts: Array) -> Array:
-    """The integral from `low` to `high`, both in segment `k`."""
+def _shapes(curve: Curve, knots: Array) -> tuple[Array, ...]:
+    """The values at each segment's ends and, for a cubic, how it bulges between them."""
+    ends = curve.values[:-1], curve.values[1:]
+    if curve.rule.method not in CUBICS:
+        return ends
+    widths = jnp.pad(distance(knots[:-1], knots[1:], curve.rule.log), 1)
+    own = jnp.where(widths[1:-1] > 0, widths[1:-1], 1)
+    padded = jnp.pad(curve.values, 1, mode="edge")
+    values = [padded[:-3], *ends, padded[3:]]
+    outer = divide(widths[:-2], own), divide(widths[2:], own)
+    return *ends, *jax.vmap(partial(bulges, method=curve.rule.method))(values, *outer)
+
+
+def _piece(
+    curve: Curve, segment: Segment, low: Array, high: Array, weight: Weight, counts: Array
+) -> Array:
+    """The integral from `low` to `high`, both in the segment."""
     if curve.rule.method == "nearest":
-        return _steps(curve, k, low, high, weight, counts)
-    row, log_x = curve.row, curve.rule.log
-    left, right = row.knot(k, low.dtype), row.knot(k + 1, low.dtype)
+        return _steps(curve, segment, low, high, weight, counts)
+    left, right, log_x = segment.left, segment.right, curve.rule.log
     width = distance(left, right, log_x)
     width = jnp.where(width > 0, width, 1)
     length = distance(low, high, log_x)
-    # Measuring from both ends keeps the precision of a piece beside the fainter one.
-    before, after = (divide(distance(*pair, log_x), width) for pair in ((left, low), (high, right)))
     share = divide(length, width)
-
-    ends = curve.value(k), curve.value(row.clip(k + 1))
+    ends, bulge = segment.data[:2], segment.data[2:]
     y0, y1 = map(finite_or, ends)
+    # Measuring from both ends keeps the precision of a piece beside the fainter one.
+    if not (log_x or curve.log or bulge) and weight is None:
+        area = y0 * ((right - high) + length / 2) + y1 * ((low - left) + length / 2)
+        return share * area + jnp.where(high > low, defect(*ends), 0)
+    before, after = (divide(distance(*pair, log_x), width) for pair in ((left, low), (high, right)))
     if curve.log:
         start, rise = (after + share) * y0 + before * y1, share * (y1 - y0)
         integral = _weighted(
@@ -70,30 +84,22 @@ def _piece(curve: Curve, k: Array, low: Array, high: Array, weight: Weight, coun
         integral = jnp.where(jnp.isfinite(ends[0]) & jnp.isfinite(ends[1]), integral, 0)
         return integral + jnp.where(counts & (high > low), defect(*map(jnp.exp, ends)), 0)
 
-    cubic = curve.rule.method in CUBICS
-    if cubic:
-        far_left, far_right = row.knot(k - 1, low.dtype), row.knot(k + 2, low.dtype)
-        values = [curve.value(row.clip(k - 1)), *ends, curve.value(row.clip(k + 2))]
-        outer = (
-            divide(distance(*pair, log_x), width) for pair in ((far_left, left), (right, far_right))
-        )
-        a, b = bulges(values, *outer, curve.rule.method)  # type: ignore[call-arg]
-
     def interpolant(s: Array) -> Array:
         t, u = before + s * share, after + (1 - s) * share
-        return u * y0 + t * y1 + (t * u * (u * a + t * b) if cubic else 0)
+        return u * y0 + t * y1 + (t * u * (u * bulge[0] + t * bulge[1]) if bulge else 0)
 
-    integral = _weighted(interpolant, 3 if cubic else 1, None, low, length, log_x, weight)
+    integral = _weighted(interpolant, 3 if bulge else 1, None, low, length, log_x, weight)
     return integral + jnp.where(counts & (high > low), defect(*ends), 0)
 
 
-def _steps(curve: Curve, k: Array, low: Array, high: Array, weight: Weight, counts: Array) -> Array:
-    left, right = curve.row.knot(k, low.dtype), curve.row.knot(k + 1, low.dtype)
+def _steps(
+    curve: Curve, segment: Segment, low: Array, high: Array, weight: Weight, counts: Array
+) -> Array:
+    left, right = segment.left, segment.right
     middle = jnp.sqrt(left) * jnp.sqrt(right) if curve.rule.log else (left + right) / 2
     total = jnp.zeros_like(low)
-    for position, side in ((k, jnp.less), (curve.row.clip(k + 1), jnp.greater_equal)):
+    for value, side in zip(segment.data, (jnp.less, jnp.greater_equal), strict=True):
         start, end = (jnp.where(side(x, middle), x, middle) for x in (low, high))
-        value = curve.value(position)
         value = (
             jnp.where(jnp.isfinite(value), jnp.exp(finite_or(value)), jnp.exp(defect(value)))
             if curve.log

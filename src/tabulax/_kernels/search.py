@@ -58,13 +58,6 @@ def search(
     return jnp.maximum(low, jnp.max(jnp.where(reached(near) & (index <= last), index, 0)))
 
 
-def rank(knots: Array, x: Array) -> Array:
-    """For each `x`, how many of the sorted `knots` are at most it."""
-    last = len(knots) - 1
-    found = jax.vmap(lambda x: search(knots, 0, last, x, last))(x)
-    return jnp.where(x >= knots[0], found + 1, 0)
-
-
 @dataclass(frozen=True)
 class Row:
     """One row of a flat buffer: how every kernel sees either layout."""

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from tabulax._host import float_dtype
+from tabulax._kernels import lines as kernel
 from tabulax._kernels.chunks import sum_over_chunks
+from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
 from tabulax._kernels.smooth import exp
 from tabulax._table.chain import Chain
@@ -36,6 +38,25 @@ class Lines:
         return jnp.where(jnp.expand_dims(self.used, range(1, values.ndim)), values, 0)
 
 
+@compiled
+def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
+    """Each column's lines in bins. `sigma` is None, one width, or one for each node."""
+    edges = edges.astype(float_dtype())
+
+    def binned(lines: Lines) -> list[Array]:
+        widths: Any = 0 if sigma is None else take(sigma.ravel(), lines.nodes) if sigma.ndim else sigma
+
+        def of_column(strengths: Array) -> Array:
+            if strengths.ndim > 1:
+                return jax.vmap(of_column, in_axes=-1, out_axes=-1)(strengths)
+            return kernel.deposit(lines.positions, strengths, edges, widths)
+
+        return [of_column(lines[name]) for name in chain.form.names]
+
+    band = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
+    return sum_over_lines(chain, *band, binned, len(chain.values))
+
+
 def sum_over_lines(
     chain: Chain, low: Any, high: Any, binned: Callable[[Lines], list[Array]], results: int = 1
 ) -> list[Array]:
@@ -47,8 +68,9 @@ def sum_over_lines(
 
     def of_row(node: Array) -> list[Array]:
         row = axis.row(node)
-        band = jnp.stack([jnp.asarray(end, dtype) for end in (low, high)])
-        first, last = jax.vmap(row.find)(band)
+        # From short of `low`, since several lines may lie exactly there.
+        start = jnp.asarray(low, dtype) - jnp.abs(low) * 1e-6 - float(jnp.finfo(dtype).tiny)
+        first, last = jax.vmap(row.find)(jnp.stack([start, jnp.asarray(high, dtype)]))
         count = jnp.minimum(last + 1, row.length) - first
 
         def of_chunk(steps: Array) -> list[Array]:

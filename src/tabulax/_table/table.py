@@ -13,7 +13,7 @@ from jax import Array
 from tabulax._errors import TableError
 from tabulax._host import as_float, in_unit, unit_of
 from tabulax._table import attrs as metadata
-from tabulax._table import binned, edit, invert, knots, lookup, regrid, views
+from tabulax._table import binned, edit, invert, knots, line_lists, lookup, regrid, views
 from tabulax._table.chain import Chain
 from tabulax._table.contents import unpack
 from tabulax._table.deposit import as_sigma
@@ -132,7 +132,7 @@ class Table(eqx.Module):
         nodes = chain.values[0].shape[: chain.node_rank]
         if sigma.shape not in ((), nodes):
             raise TableError(f"sigma must be one number or have shape {nodes}, not {sigma.shape}")
-        return chain.form.present(binned.deposit(chain, as_edges(edges, unit), as_sigma(sigma)))
+        return chain.form.present(line_lists.deposit(chain, as_edges(edges, unit), as_sigma(sigma)))
 
     def invert(self, column: Any, value: Any = None) -> Array:
         """The coordinate on the last axis at which a monotonic column takes a value.

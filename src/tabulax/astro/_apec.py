@@ -128,7 +128,7 @@ def _joined(curves: list[Curve], band: tuple[float, float]) -> Curve:
     x, y = add_curves([curves])
     first = max(np.searchsorted(x, band[0], side="right") - 1, 0)
     inside = slice(first, np.searchsorted(x, band[1]) + 1)
-    return x[inside], y[inside, 0]
+    return x[inside], y[inside]
 
 
 def _within(lines: files.LineList, band: tuple[float, float]) -> files.LineList:

@@ -61,10 +61,10 @@ class _OverTemperatures(Described):
         weights = jnp.stack([1 - share, share])
         nodes = jnp.minimum(first.astype(jnp.int32) + jnp.arange(2, dtype=jnp.int32), last)
         if self._places._chain.links[0].rule.log:
-            spectra = jax.vmap(lambda node: at_node(node, None))(nodes)
+            spectra = lax.map(lambda node: at_node(node, None), nodes)
             flux = _mixed(per_element(abundance), _geometric_mean(weights, spectra))
         else:
-            flux = _mixed(weights, jax.vmap(lambda node: at_node(node, abundance))(nodes))
+            flux = _mixed(weights, lax.map(lambda node: at_node(node, abundance), nodes))
         return flux, ~jnp.isnan(place)
 
 
@@ -138,10 +138,15 @@ class Plasma(_OverTemperatures):
             return continuum + jax.vmap(partial(self._line_flux, edges, velocity, kT))(alone)
         if abundance.ndim:
             continuum = _mixed(abundance, self._continuum.at(kT=kT, Z=ELEMENTS).integrate(edges))
-        else:
-            rest, metals = self._pooled.at(kT=kT).integrate(edges).T
-            continuum = rest + abundance * metals
-        return continuum + self._line_flux(edges, velocity, kT, per_element(abundance))
+            return continuum + self._line_flux(edges, velocity, kT, abundance)
+        parts = self._pooled.at(kT=kT).integrate(edges)
+        continuum = parts["rest"] + abundance * parts["metals"]
+        if velocity is not None:
+            return continuum + self._line_flux(edges, velocity, kT, per_element(abundance))
+        # Binned apart, sharp lines depend on nothing that has a gradient.
+        apart = jnp.asarray([~METALS, METALS], edges.dtype)
+        rest, metals = jax.vmap(partial(self._line_flux, edges, None, kT))(apart)
+        return continuum + rest + abundance * metals
 
     def _line_flux(self, edges: Array, velocity: Any, kT: Array, abundances: Array) -> Array:
         def binned(lines: Lines) -> list[Array]:
@@ -264,7 +269,11 @@ def _sources(low: Array, high: Array, kT: Array, velocity: Any, sigmas: float) -
 
 
 def _mixed(weights: Array, spectra: Array) -> Array:
-    return (jnp.expand_dims(weights, range(1, spectra.ndim)) * spectra).sum(axis=0)
+    """The weighted sum. Written out, a sum of two is far quicker than a product of arrays."""
+    if len(weights) == 2:
+        first, second = jnp.unstack(spectra)
+        return weights[0] * first + weights[1] * second
+    return jnp.tensordot(weights, spectra, 1, precision="highest")
 
 
 def _geometric_mean(weights: Array, spectra: Array) -> Array:

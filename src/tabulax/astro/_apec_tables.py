@@ -33,7 +33,7 @@ def temperature_table(kT: np.ndarray, blend: str, outside: str) -> Table:
 def continuum_table(kT: np.ndarray, continua: Sequence[Sequence[Curve]]) -> Table:
     """Each element's continuum and pseudo-continuum per keV, on its own knots."""
     outer = {"kT": np.repeat(kT, len(ELEMENTS)), "Z": np.tile(ELEMENTS, len(kT))}
-    return _curve_table(outer, [curve for elements in continua for curve in elements])
+    return _curve_table(outer, [curve for elements in continua for curve in elements], ["flux"])["flux"]
 
 
 def pooled_table(continuum: Table) -> Table:
@@ -49,7 +49,7 @@ def pooled_table(continuum: Table) -> Table:
         add_curves([[curves[first + z] for z in np.flatnonzero(p)] for p in (~METALS, METALS)])
         for first in range(0, len(curves), len(ELEMENTS))
     ]
-    return _curve_table({"kT": temperatures.knots}, pooled)
+    return _curve_table({"kT": temperatures.knots}, pooled, ["rest", "metals"])
 
 
 def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
@@ -71,14 +71,13 @@ def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
     return from_columns(columns, ["kT", "energy"], method=method, units=_UNITS)
 
 
-def _curve_table(outer: dict[str, Any], curves: Sequence[Curve]) -> Table:
-    curves = [(x, y) if len(x) > 1 else (_DARK, np.zeros((2, *y.shape[1:]))) for x, y in curves]
-    columns = outer | {
-        "energy": _ragged([x for x, _ in curves]),
-        "flux": _ragged([_flushed(y) for _, y in curves]),
-    }
+def _curve_table(outer: dict[str, Any], curves: Sequence[Curve], names: list[str]) -> Table:
+    """A table of curves that have a column of values for each name."""
+    curves = [(x, y) if len(x) > 1 else (_DARK, np.zeros((2, len(names)))) for x, y in curves]
+    columns = outer | {"energy": _ragged([x for x, _ in curves])}
+    columns |= {n: _ragged([_flushed(y[:, k]) for _, y in curves]) for k, n in enumerate(names)}
     method = dict.fromkeys(outer, "exact")
-    return from_columns(columns, [*outer, "energy"], "flux", method=method, units=_UNITS)
+    return from_columns(columns, [*outer, "energy"], names, method=method, units=_UNITS)
 
 
 def _ragged(rows: Sequence[np.ndarray]) -> Ragged:

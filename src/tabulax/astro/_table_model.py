@@ -12,7 +12,7 @@ from tabulax._errors import TableError, listing
 from tabulax._host import as_float, cast, float_dtype, is_traced, to_device, unit_of
 from tabulax._io.names import match
 from tabulax._kernels.compiled import compiled
-from tabulax._kernels.search import rank
+from tabulax._kernels.rank import rank
 from tabulax._table import attrs as metadata
 from tabulax._table.edges import as_edges, rebin
 from tabulax._table.table import Table
