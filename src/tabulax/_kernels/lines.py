@@ -29,7 +29,9 @@ def deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | flo
     flux = totals[1:-1]
     if not sharp:
         broad = usable & (sigma >= jnp.finfo(sigma.dtype).tiny)
-        flux += jnp.diff(tails(_pairs(positions, sigma, jnp.where(valid, edges, 0), broad), strengths))
+        flux += jnp.diff(
+            tails(_pairs(positions, sigma, jnp.where(valid, edges, 0), broad), strengths)
+        )
     return jnp.where(valid, flux, jnp.nan)
 
 

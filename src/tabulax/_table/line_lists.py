@@ -44,7 +44,9 @@ def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
     edges = edges.astype(float_dtype())
 
     def binned(lines: Lines) -> list[Array]:
-        widths: Any = 0 if sigma is None else take(sigma.ravel(), lines.nodes) if sigma.ndim else sigma
+        widths: Any = (
+            0 if sigma is None else take(sigma.ravel(), lines.nodes) if sigma.ndim else sigma
+        )
 
         def of_column(strengths: Array) -> Array:
             if strengths.ndim > 1:

@@ -69,7 +69,7 @@ def read_apec(
             [_joined(curves, band) for curves in files.continua(extensions[node])]
             for node in progress(kept, "reading continua")
         ]
-        if not any(y.any() for elements in continua for _, y in elements) and "energy" in select:
+        if "energy" in select and all(len(x) < 2 for elements in continua for x, _ in elements):
             raise TableError(f"there is no emission from {band[0]:g} to {band[1]:g} keV")
         attrs = {"source": str(coco_path), "lines": str(line_path)}
         attrs |= {key: str(hdus[0].header[key]) for key in _DESCRIPTIVE if key in hdus[0].header}

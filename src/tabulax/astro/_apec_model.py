@@ -25,7 +25,7 @@ from tabulax._table.table import Table
 from tabulax.astro._apec_elements import ELEMENTS, MASSES, METALS, as_abundance, per_element
 from tabulax.astro._apec_files import PER_NORM
 from tabulax.astro._apec_tables import ATOMIC_MASS, LIGHT, pooled_table
-from tabulax.astro._base import Described
+from tabulax.astro._base import Described, positive
 
 FLOOR = 1e-40 * PER_NORM  # added to a bin before its logarithm is taken, as PyAtomDB does
 
@@ -157,7 +157,7 @@ class Plasma(_OverTemperatures):
             sigma = finite_or(lines.positions) * jnp.sqrt(variance)
             return [deposit(lines.positions, flux, edges, sigma)]
 
-        low, high = _sources(edges[0], edges[-1], kT, velocity, REACH[edges.dtype.name])
+        low, high = _sources(edges[0], edges[-1], kT, velocity)
         return sum_over_lines(self._lines.at(kT=kT)._chain, low, high, binned)[0]
 
     def _rest_frame(self, edges: Array, redshift: Array, velocity: Any) -> tuple[AtNode, Any, Any]:
@@ -169,7 +169,7 @@ class Plasma(_OverTemperatures):
         stretch = 1 + jnp.where(known, redshift, 0)
         edges = jnp.where(known, edges, 0) * stretch
         hottest, band = _cast(self.temperatures[-1], self._band)
-        low, high = _sources(edges[:-1], edges[1:], hottest, velocity, sigmas=5)
+        low, high = _sources(edges[:-1], edges[1:], hottest, velocity)
         known &= (low >= band[0]) & (high <= band[1])
         return partial(self._at_node, edges, velocity), stretch, known
 
@@ -238,9 +238,7 @@ class BinnedPlasma(_OverTemperatures):
 
 
 def _frame(edges: Any, redshift: Any, velocity: Any) -> tuple[Any, Any, Any]:
-    redshift = _number(redshift, "redshift")
-    if not is_traced(redshift) and np.asarray(redshift) <= -1:
-        raise TableError(f"redshift must be above -1, not {np.asarray(redshift):g}")
+    redshift = positive(_number(redshift, "redshift"), "redshift", above=-1)
     velocity = None if velocity is None else _number(velocity, "velocity", "km/s")
     return as_edges(edges, "keV"), redshift, velocity
 
@@ -259,12 +257,13 @@ def _number(value: Any, what: str, unit: str | None = None) -> Any:
     return number
 
 
-def _sources(low: Array, high: Array, kT: Array, velocity: Any, sigmas: float) -> tuple[Any, Any]:
+def _sources(low: Array, high: Array, kT: Array, velocity: Any) -> tuple[Any, Any]:
     """The least and greatest energy of a line whose wings can reach from `low` to `high`."""
     if velocity is None:
         return low, high
     low, high, kT, velocity = lax.stop_gradient((low, high, kT, velocity))
-    reach = sigmas * jnp.sqrt(kT / (MASSES["H"] * ATOMIC_MASS) + (velocity / LIGHT) ** 2)
+    widest = jnp.sqrt(kT / (MASSES["H"] * ATOMIC_MASS) + (velocity / LIGHT) ** 2)
+    reach = REACH[widest.dtype.name] * widest
     return low / (1 + reach), jnp.where(reach < 1, high / (1 - reach), jnp.inf)
 
 

@@ -33,7 +33,9 @@ def temperature_table(kT: np.ndarray, blend: str, outside: str) -> Table:
 def continuum_table(kT: np.ndarray, continua: Sequence[Sequence[Curve]]) -> Table:
     """Each element's continuum and pseudo-continuum per keV, on its own knots."""
     outer = {"kT": np.repeat(kT, len(ELEMENTS)), "Z": np.tile(ELEMENTS, len(kT))}
-    return _curve_table(outer, [curve for elements in continua for curve in elements], ["flux"])["flux"]
+    return _curve_table(outer, [curve for elements in continua for curve in elements], ["flux"])[
+        "flux"
+    ]
 
 
 def pooled_table(continuum: Table) -> Table:

@@ -1,0 +1,146 @@
+"""`read_apec` on small files, against a plain NumPy reading of them."""
+
+import apec_files
+import astropy.units as u
+import jax
+import numpy as np
+import pytest
+
+import tabulax as tx
+
+pytestmark = pytest.mark.usefixtures("x64")
+EDGES = np.geomspace(0.3, 10, 301)
+THIRTY = np.linspace(0.1, 3, 30)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return apec_files.write(tmp_path_factory.mktemp("apec"))
+
+
+@pytest.fixture(scope="module")
+def plasma(files):
+    with jax.enable_x64(True):
+        return tx.astro.read_apec(*files)
+
+
+def assert_close(flux, expected):
+    np.testing.assert_allclose(flux, expected, rtol=1e-9, atol=1e-20)
+
+
+@pytest.mark.parametrize("kT", [0.5, 0.7, 1.0, 1.5, 2.0, 3.3, 4.0])
+@pytest.mark.parametrize(("abundance", "velocity"), [(0.3, None), (0.3, 3000.0), (THIRTY, None)])
+def test_unsorted_lines_and_a_temperature_without_any(plasma, kT, abundance, velocity):
+    flux = plasma(EDGES, kT=kT, abundance=abundance, redshift=0.1, velocity=velocity, norm=2.0)
+    assert_close(flux, 2 * apec_files.spectrum(EDGES, kT, abundance, 0.1, velocity))
+
+
+def test_variable_length_gzipped_files_with_falling_temperatures(tmp_path):
+    nodes, kT = apec_files.contents()[::-1], apec_files.KT[::-1]
+    plasma = tx.astro.read_apec(*apec_files.write(tmp_path, nodes, True, ".gz", kT))
+    assert_close(plasma(EDGES, 0.7, 0.3), apec_files.spectrum(EDGES, 0.7, 0.3))
+
+
+def test_abundances_by_name_and_quantities(plasma):
+    flux = plasma(1e3 * EDGES * u.eV, 700 * u.eV, {"O": 0.3, "Fe": 0.3})
+    assert_close(flux, apec_files.spectrum(EDGES, 0.7, 0.3))
+
+
+def test_log_blend_on_any_and_on_fixed_edges(files):
+    plasma = tx.astro.read_apec(*files, blend="log")
+    expected = apec_files.spectrum(EDGES, 1.4, 0.3, 0.1, log=True)
+    assert_close(plasma(EDGES, 1.4, 0.3, 0.1), expected)
+    assert_close(plasma.binned(EDGES, 0.1)(1.4, 0.3), expected)
+
+
+def test_fixed_edges_and_saving(plasma, tmp_path):
+    binned = plasma.binned(EDGES, redshift=0.1, velocity=3000.0)
+    tx.save(plasma, tmp_path / "plasma.h5")
+    tx.save(binned, tmp_path / "binned.h5")
+    loaded, fixed = tx.load(tmp_path / "plasma.h5"), tx.load(tmp_path / "binned.h5")
+    np.testing.assert_array_equal(loaded(EDGES, 0.7, 0.3), plasma(EDGES, 0.7, 0.3))
+    assert (repr(loaded), loaded.attrs) == (repr(plasma), plasma.attrs)
+    assert fixed.attrs == plasma.attrs | {"redshift": 0.1, "velocity": 3000.0}
+    for abundance in (0.3, THIRTY):
+        expected = apec_files.spectrum(EDGES, 0.7, abundance, 0.1, 3000.0)
+        assert_close(binned(0.7, abundance), expected)
+        assert_close(fixed(0.7, abundance), expected)
+
+
+def test_a_selection_answers_as_before_or_not_at_all(files):
+    plasma = tx.astro.read_apec(*files, select={"kT": (0.6, 1.5), "energy": (1, 5)})
+    np.testing.assert_array_equal(plasma.temperatures, [0.5, 1, 2])
+    flux = np.asarray(plasma(EDGES, 0.7, 0.3, 0.1, 3000.0))
+    known, rest = np.isfinite(flux), 1.1 * EDGES
+    assert known[(rest[:-1] >= 1) & (rest[1:] <= 5)].all()
+    assert_close(flux[known], apec_files.spectrum(EDGES, 0.7, 0.3, 0.1, 3000.0)[known])
+    assert np.isnan(plasma(EDGES, 3.0, 0.3, 0.1, 3000.0)).all()
+
+
+def test_beyond_the_grid(plasma, files):
+    assert np.isnan(plasma(EDGES, 4.1)).all()
+    assert np.isnan(plasma(EDGES, np.nan)).all()
+    clamped = tx.astro.read_apec(*files, outside="clamp")
+    assert_close(clamped(EDGES, 9.0, 0.3), apec_files.spectrum(EDGES, 4.0, 0.3))
+
+
+def test_every_gradient_under_vmap_against_finite_differences(plasma):
+    weights = np.random.default_rng(1).normal(size=len(EDGES) - 1)
+    points = np.array([[0.7, 0.3, 0.1, 3000.0, 2.0], [9.0, 0.3, 0.1, 3000.0, 2.0]])
+    slope = jax.grad(lambda x: jax.numpy.nansum(weights * plasma(EDGES, *x)))
+    inside, outside = jax.jit(jax.vmap(slope))(points)
+
+    def expected(x):
+        return x[4] * weights @ apec_files.spectrum(EDGES, *x[:4])
+
+    steps = 1e-7 * np.diag(points[0])
+    differences = [(expected(points[0] + h) - expected(points[0] - h)) / 2 / h.sum() for h in steps]
+    np.testing.assert_allclose(inside, differences, rtol=1e-5)
+    np.testing.assert_array_equal(outside, 0)
+
+
+def test_new_parameters_do_not_compile(plasma, compilations):
+    plasma(EDGES, 0.7, 0.3)
+    compilations.clear()
+    plasma(EDGES + 0.1, 3, 1, 0.2, norm=np.float32(2))
+    assert not compilations
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"abundance": np.ones(12)}, "30 for the elements"),
+        ({"abundance": {"Xx": 1}}, "'Xx'"),
+        ({"kT": [1, 2]}, "vmap"),
+        ({"kT": 1 * u.kg}, "cannot be converted"),
+        ({"redshift": -1}, "above -1"),
+        ({"edges": EDGES[::-1]}, "must not fall"),
+    ],
+)
+def test_bad_arguments(plasma, arguments, message):
+    with pytest.raises(tx.TableError, match=message):
+        plasma(**{"edges": EDGES} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"blend": "cubic"}, "blend must be"),
+        ({"select": {"T": (1, 2)}}, "'T'"),
+        ({"select": {"kT": (10, 20)}}, "misses"),
+        ({"select": {"energy": (5, 1)}}, "low to high"),
+        ({"select": {"energy": (300, 7000)}}, "no emission"),
+    ],
+)
+def test_bad_options(files, options, message):
+    with pytest.raises(tx.TableError, match=message):
+        tx.astro.read_apec(*files, **options)
+
+
+def test_files_that_do_not_belong_together(files, tmp_path):
+    with pytest.raises(tx.TableError, match="line.fits.*coco file first"):
+        tx.astro.read_apec(*files[::-1])
+    with pytest.raises(tx.TableError, match="one release"):
+        tx.astro.read_apec(files[0], apec_files.write(tmp_path, kT=2 * apec_files.KT)[1])
+    with pytest.raises(tx.TableError, match="truncated"):
+        tx.astro.read_apec(*apec_files.write(tmp_path, apec_files.contents()[:3]))
