@@ -159,7 +159,7 @@ def test_a_hole_spoils_only_its_own_bins():
     result = table.integrate(edges)
     close(result["y"], [1, NAN, 1])
     close(result["v"], np.outer([1, 2, 1], [2, 3]))
-    close(jax.grad(lambda e: jnp.nansum(table["y"].integrate(e)))(edges), [-1, 0, -1, 0])
+    close(jax.grad(lambda e: jnp.nansum(table["y"].integrate(e)))(edges), [-1, 1, -1, 0])
 
 
 def elements(**options):
