@@ -63,12 +63,12 @@ _PER_SIMPLEX = "simplices", "slopes", "slack", "beyond", "neighbours"
 
 
 def pad(mesh: Mesh, n_points: int, n_simplices: int, n_corners: int) -> Mesh:
-    """The same mesh in larger arrays. Each repeats its last row, to which nothing points."""
+    """The same mesh with other padding. Each array repeats its last row, to which nothing points."""
     sizes = {"corners": n_corners}
     sizes |= dict.fromkeys(_PER_POINT, n_points) | dict.fromkeys(_PER_SIMPLEX, n_simplices)
     grown: dict[str, Any] = {}
     for name, size in sizes.items():
-        array = getattr(mesh, name)
+        array = getattr(mesh, name)[:size]
         grown[name] = jnp.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")
     return dataclasses.replace(mesh, **grown)
 

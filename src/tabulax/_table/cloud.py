@@ -40,6 +40,13 @@ class Cloud:
         """The number of points, without any padding."""
         return int(np.asarray(self.mesh.simplices).max()) + 1
 
+    @property
+    def own_sizes(self) -> tuple[int, int, int]:
+        """The numbers of points, simplices and corners, without the repeats that pad them."""
+        simplices, corners = np.asarray(self.mesh.simplices), np.asarray(self.mesh.corners)
+        distinct = (simplices != simplices[-1]).any(axis=1), corners != corners[-1]
+        return self.count, int(distinct[0].sum()) + 1, int(distinct[1].sum()) + 1
+
     def rule_of(self, name: str) -> Rule:
         return replace(
             self.rule, scale="log" if self.mesh.log[self.names.index(name)] else "linear"
@@ -58,7 +65,7 @@ class Cloud:
             return self.mesh.points[..., self.names.index(name)]
 
     def sized(self, points: int, simplices: int, corners: int) -> Self:
-        sizes = max(points, self.mesh.sizes[0]), simplices, corners
+        sizes = points, simplices, corners
         if sizes == self.mesh.sizes:
             return self
         with jax.ensure_compile_time_eval():

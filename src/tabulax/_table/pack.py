@@ -36,8 +36,8 @@ class Room:
     @classmethod
     def of(cls, level: Level | Points) -> "Room":
         if isinstance(level, Points):
-            _, simplices, corners = level.cloud.mesh.sizes
-            return cls(level.cloud.count, simplices=simplices, corners=corners)
+            points, simplices, corners = level.cloud.own_sizes
+            return cls(points, simplices=simplices, corners=corners)
         knots, exact = level.knots, level.rule.method == "exact"
         ragged = level.lengths is not None
         return cls(
