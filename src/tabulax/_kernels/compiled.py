@@ -28,12 +28,10 @@ def _varying_alike(arguments: Any) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
     varying = [jax.typeof(a).manual_axis_type.varying if _is_array(a) else None for a in leaves]
     axes = frozenset().union(*filter(None, varying))
-    return structure.unflatten(
-        jax.lax.pcast(leaf, tuple(sorted(axes - own)), to="varying")
-        if own is not None and own != axes
-        else leaf
-        for leaf, own in zip(leaves, varying, strict=True)
-    )
+    for k, own in enumerate(varying):
+        if own is not None and own != axes:
+            leaves[k] = jax.lax.pcast(leaves[k], tuple(sorted(axes - own)), to="varying")
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _is_array(leaf: Any) -> bool:
