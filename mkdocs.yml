@@ -13,6 +13,7 @@ nav:
       - Operations: operations.md
       - Saving and looking: saving.md
   - Astrophysics:
+      - Hot plasma (APEC): apec.md
       - X-ray models: xray.md
       - Stars and filters: stars.md
   - JAX:
