@@ -142,3 +142,23 @@ BAD = [
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises(tx.TableError, match=message):
         make()
+
+
+def test_masks_inside_a_list_are_kept():
+    rows = [np.ma.array([1.0, -99], mask=[0, 1]), np.ma.array([2.0, 3])]
+    grid = tx.from_grid({"m": [0, 1], "x": [0, 1]}, rows)
+    close(grid.values, [1, 2, 3])
+    nested = tx.from_grid({"k": [0], "m": [0, 1], "x": [0, 1]}, [rows])
+    close(nested.values, [1, 2, 3])
+
+
+def test_a_column_of_uneven_rows_is_converted_to_the_unit_asked_for():
+    rows = np.array([np.array([10.0, 20]), np.array([10.0, 20, 30])], object)
+    columns = Table({"m": [0, 1], "x": rows, "y": rows}, units={"x": "Angstrom"})
+    table = tx.from_columns(columns, ["m", "x"], units={"x": "nm"})
+    close(table.knots("x").values, [1, 2, 1, 2, 3])
+
+
+def test_a_quantity_in_another_decimal_unit_lands_on_the_end_knots(x64):
+    table = curve([4000, 8000] * u.AA, [1.0, 2.0])
+    assert table([400, 800] * u.nm).tolist() == [1, 2]

@@ -40,7 +40,7 @@ def convert(numbers: Any, source: str, target: str, what: str) -> Any:
 
     try:
         wide = np.asarray(numbers, np.float64)
-        converted = np.asarray(units.Unit(source).to(units.Unit(target), wide))
+        converted = np.asarray(_rescaled(wide, units.Unit(source), units.Unit(target)))
     except (ValueError, TypeError) as error:
         raise TableError(
             f"{what} is in {source!r}, which cannot be converted to {target!r}"
@@ -51,6 +51,16 @@ def convert(numbers: Any, source: str, target: str, what: str) -> Any:
     if narrow and not (size < np.finfo(np.float32).tiny).any():
         return converted.astype(np.float32)
     return converted
+
+
+def _rescaled(numbers: np.ndarray, source: Any, target: Any) -> Any:
+    """Astropy has 9.999999999999998 Angstrom to the nanometre, which would miss a knot."""
+    if all(hasattr(unit, "powers") for unit in (source, target)):  # not magnitudes or dex
+        power = np.log10(source.to(target))
+        if abs(power - round(power)) < 1e-14:
+            factor = float(10 ** abs(round(power)))
+            return numbers * factor if power > 0 else numbers / factor
+    return source.to(target, numbers)
 
 
 def in_unit(data: Any, unit: str | None, what: str) -> Any:
@@ -88,14 +98,28 @@ def as_array(data: Any, what: str) -> Any:
         return data
     if isinstance(data, list | tuple) and is_traced(data):
         return jax.numpy.asarray(data)
+    if isinstance(data, list | tuple) and _holds_masks(data):
+        data = [as_array(item, what) for item in data]
     try:
         array = np.asarray(getattr(data, "unmasked", data))
     except ValueError as error:
         raise TableError(f"{what} is not a rectangular array: {error}") from error
-    masked = isinstance(data, np.ma.MaskedArray) or hasattr(data, "unmasked")
-    if masked and np.any(data.mask):
+    if _is_masked(type(data)) and np.any(data.mask):
         array = np.where(data.mask, np.nan if array.dtype.kind in "biuf" else "", array)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _is_masked(kind: type) -> bool:
+    return issubclass(kind, np.ma.MaskedArray) or hasattr(kind, "unmasked")
+
+
+def _holds_masks(items: Sequence[Any]) -> bool:
+    """NumPy drops the masks of a list's items."""
+    kinds = set(map(type, items))
+    nested = (item for item in items if isinstance(item, list | tuple))
+    return any(map(_is_masked, kinds)) or bool(
+        kinds & {list, tuple} and any(map(_holds_masks, nested))
+    )
 
 
 def as_float(data: Any, what: str, unit: str | None = None) -> Any:

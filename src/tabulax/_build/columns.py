@@ -9,7 +9,7 @@ import numpy as np
 from tabulax._build import levels as build
 from tabulax._build.plan import Options, Plan, plain
 from tabulax._errors import TableError, listing
-from tabulax._host import is_real, is_traced
+from tabulax._host import convert, is_real, is_traced, unit_of
 from tabulax._ragged import Rows, as_ragged
 from tabulax._ragged.containers import is_awkward
 from tabulax._ragged.offsets import offsets_of, row_of_each, spans
@@ -110,19 +110,24 @@ def _column(data: Any, name: str, units: dict[str, str]) -> tuple[Any, np.ndarra
     """A column's entries, and its row lengths if it is ragged."""
     if not (isinstance(data, Rows) or _holds_uneven_rows(data)):
         return plain(data, name, units), None
-    if getattr(data, "unit", None) is not None:
-        units.setdefault(name, str(data.unit))
     if is_traced(getattr(data, "lengths", None)):
         raise TableError(f"the row lengths of {name!r} are traced: build the table outside jit")
     rows = as_ragged(data, f"column {name!r}")
-    return plain(rows.values, name, units), np.asarray(rows.lengths)
+    values, own = rows.values, unit_of(data)
+    if own is not None and unit_of(values) is None:  # the column has a unit, and its rows do not
+        values = convert(values, own, units.setdefault(name, own), f"column {name!r}")
+    return plain(values, name, units), np.asarray(rows.lengths)
 
 
 def _holds_uneven_rows(data: Any) -> bool:
     if is_awkward(data):
         return data.ndim > 1 and "var" in str(data.type).split(" * ")[1]
     objects = getattr(getattr(data, "dtype", None), "kind", "") == "O" and np.ndim(data) == 1
-    if not (objects or isinstance(data, list | tuple)) or not len(data) or not np.ndim(next(iter(data))):
+    if (
+        not (objects or isinstance(data, list | tuple))
+        or not len(data)
+        or not np.ndim(next(iter(data)))
+    ):
         return False
     return objects or len({np.shape(row)[:1] for row in data}) > 1
 
@@ -180,13 +185,21 @@ def sort_records(records: Records, plan: Plan, missing: Any) -> tuple[list[Level
             own_rows = outer == len(axes) - 1 and not lines
             kept = _distinct_rows(records, unsorted, node, nodes) if own_rows else np.arange(count)
             row = np.repeat(kept, lengths[kept])
-            element = slice(None) if len(kept) == count else spans(offsets_of(lengths)[kept], lengths[kept])
+            element = (
+                slice(None)
+                if len(kept) == count
+                else spans(offsets_of(lengths)[kept], lengths[kept])
+            )
             unsorted = [replace(level, knots=level.knots[row]) for level in unsorted]
             for later in axes[outer:]:
                 ragged = later in records.rows
-                level = build.coordinates(later, plan.rules[later], columns[later], lengths if ragged else None)
+                level = build.coordinates(
+                    later, plan.rules[later], columns[later], lengths if ragged else None
+                )
                 unsorted.append(replace(level, knots=level.knots[element if ragged else row]))
-            columns = {n: columns[n][element if n in records.rows else row] for n in plan.form.names}
+            columns = {
+                n: columns[n][element if n in records.rows else row] for n in plan.form.names
+            }
             node = node[row]
         hole = holes.get(name) == "hole"
         grouping = _grouped(unsorted[depth], node, nodes, hole, name == axes[-1], len(axes) == 1)
@@ -214,7 +227,9 @@ def _first_records(node: np.ndarray, nodes: int) -> np.ndarray:
     return first
 
 
-def _distinct_rows(records: Records, outer: list[Level], node: np.ndarray, nodes: int) -> np.ndarray:
+def _distinct_rows(
+    records: Records, outer: list[Level], node: np.ndarray, nodes: int
+) -> np.ndarray:
     """The rows to keep. Two at one node must agree, or their knots would be shuffled together."""
     assert records.lengths is not None
     lengths, starts = records.lengths, offsets_of(records.lengths)
