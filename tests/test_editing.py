@@ -235,3 +235,27 @@ def test_holes_are_filled_on_request_and_reported():
     rows = {0: {"x": [0, 1, 4], "y": [0, NAN, 8]}, 1: {"x": [0, 2], "y": [NAN, 1]}}
     with pytest.warns(tx.TableWarning, match="filled 1 holes"):
         close(tx.from_rows(rows, ["m", "x"], "y").fill_holes().values, [0, 2, 8, NAN, 1])
+
+
+def test_a_selection_that_only_touches_a_row_extrapolates_as_before():
+    table = curve([0, 1, 2], [0, 1, 4], outside="extrapolate")
+    close(table.select(x=(2, 5))(3.0), 7)
+    close(table.select(x=(-5, 0))(-2.0), -2)
+
+
+def test_a_fixed_row_keeps_the_jumps_at_its_ends():
+    rows = {"hat": {"x": [0, 0, 2, 2], "y": [0, 1, 1, 0]}, "other": {"x": [0, 3], "y": [0, 1]}}
+    hat = tx.from_rows(rows, ["band", "x"], "y").at(band="hat")
+    close(hat.knots("x"), [0, 0, 2, 2])
+    close(hat.values, [0, 1, 1, 0])
+
+
+def test_a_fixed_row_of_labels_lists_its_values():
+    table = tx.from_rows({1.0: {"U": 1.0, "B": 2.0}, 2.0: {"B": 3.0, "V": 4.0}}, ["m", "band"])
+    assert table.at(m=2.0).knots("band") == ("U", "B", "V")
+    close(table.at(m=2.0).values, [NAN, 3, 4])
+
+
+def test_a_blend_that_goes_on_past_the_shared_range_takes_no_new_values():
+    with pytest.raises(tx.TableError, match="before at"):
+        ramp(outside="clamp").at(m=1.1).map(abs)

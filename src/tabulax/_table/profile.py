@@ -37,6 +37,7 @@ class Rows:
 
     knots: Array
     say: Array
+    lengths: Array
 
     @classmethod
     def around(cls, chain: Chain, point: Point) -> "Rows":
@@ -44,13 +45,15 @@ class Rows:
         axis = chain.links[-1]
         assert isinstance(axis, Axis)
         if axis.shared:
-            return cls(row_knots(axis, jnp.int32(0))[None], jnp.ones(1, bool))
+            return cls(row_knots(axis, jnp.int32(0))[None], jnp.ones(1, bool), axis.lengths)
         nodes, say = over_labels(chain, point, lambda c, p: contributors(c.links[:-1], p))
         for depth, (_, weights) in enumerate(chain.summed.values()):
             say &= (weights != 0).reshape([-1 if k == depth else 1 for k in range(say.ndim)])
         nodes = nodes.ravel()
-        filled = jax.vmap(lambda node: axis.row(node).length > 0)(nodes)
-        return cls(jax.vmap(lambda node: row_knots(axis, node))(nodes), say.ravel() & filled)
+        knots, lengths = jax.vmap(lambda node: (row_knots(axis, node), axis.row(node).length))(
+            nodes
+        )
+        return cls(knots, say.ravel() & (lengths > 0), lengths)
 
     @property
     def shared_range(self) -> tuple[Array, Array]:

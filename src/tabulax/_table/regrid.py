@@ -46,16 +46,20 @@ def settled(chain: Chain, exactly: bool = False) -> Chain:
             "do this before at(), or use resample()"
         )
     if not shared:
-        return _on_blended_row(chain, axes[0])
+        labelled = axes[0].rule.method == "exact"
+        return resample(chain, {}) if labelled else _on_blended_row(chain, axes[0])
     values = on_mesh(chain, {axis.name: _both_sides(axis) for axis in axes})
     links = tuple(replace(axis, children=None) for axis in axes)
     return Chain(links, tuple(values), chain.attrs, _free_form(chain), len(links), chain.room)
 
 
 def _blend_is_linear(chain: Chain) -> bool:
-    ragged_nearest = chain.links[-1].rule.method == "nearest" and not chain.links[-1].shared
+    last = chain.links[-1]
+    # Such rows step or bend where the blended row has no knot: midway, or past the shared range.
+    unlisted = last.rule.method == "nearest" or last.rule.outside != "nan"
+    unlisted &= not last.shared and last.name in chain.free
     logs = chain.summed and any(column.log for column in chain.form.columns)
-    return not (logs or ragged_nearest or any(k.rule.method in CUBICS for k in chain.links))
+    return not (logs or unlisted or any(k.rule.method in CUBICS for k in chain.links))
 
 
 def _both_sides(axis: Axis) -> Any:
@@ -69,24 +73,26 @@ def _both_sides(axis: Axis) -> Any:
 
 def _on_blended_row(chain: Chain, axis: Axis) -> Chain:
     with jax.ensure_compile_time_eval():
-        knots, say = map(np.asarray, _rows(chain))
-    knots = knots[say]
+        knots, say, lengths = map(np.asarray, _rows(chain))
+    knots, lengths = knots[say], lengths[say]
     if not len(knots) or knots[:, 0].max() > knots[:, -1].min():
         raise TableError(f"the table has no row along {axis.name!r} at this point")
     x = np.unique(knots.clip(knots[:, 0].max(), knots[:, -1].min()))
-    repeated = (knots[:, 1:] == knots[:, :-1]) & (knots[:, 1:] < knots[:, -1:])
-    jumps = np.isin(x, knots[:, 1:][repeated]) & (x > x[0])
-    anchors = np.insert(x, np.flatnonzero(jumps), x[np.flatnonzero(jumps) - 1])
+    repeated = (knots[:, 1:] == knots[:, :-1]) & (np.arange(1, axis.width) < lengths[:, None])
+    jumps = np.isin(x, knots[:, 1:][repeated])
+    # The left side of a jump on a row's first knot is what clamping gives just below it.
+    below = x[:1] - np.maximum(np.spacing(np.abs(x[:1])), np.finfo(x.dtype).tiny)
+    anchors = np.insert(x, np.flatnonzero(jumps), np.append(below, x[:-1])[jumps])
     x = np.repeat(x, 1 + jumps)
-    values = on_mesh(chain, {axis.name: (x, anchors)})
+    values = on_mesh(chain.with_rule(axis.name, outside="clamp"), {axis.name: (x, anchors)})
     level = Level(axis.name, axis.rule, x, float(axis.precision))
     return pack(Contents((level,), tuple(values), _free_form(chain), attrs.decode(chain.attrs)))
 
 
 @compiled
-def _rows(chain: Chain) -> tuple[Array, Array]:
+def _rows(chain: Chain) -> tuple[Array, Array, Array]:
     rows = at_each_point(chain, {}, lambda point: Rows.around(chain, point))
-    return rows.knots, rows.say
+    return rows.knots, rows.say, rows.lengths
 
 
 def bounds(chain: Chain, name: str) -> tuple[Array, Array]:

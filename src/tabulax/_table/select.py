@@ -136,9 +136,9 @@ def _bracket(level: Level, low: float, high: float) -> np.ndarray:
     last = np.maximum(
         count(level.knots < high - _rounding(level, high)), count(level.knots <= high) - 1
     )
-    # A row that ends short of the range keeps its last segment, to extrapolate as before.
-    first = np.where(count(level.knots < low) == lengths, lengths - 2, first)
-    last = np.where(count(level.knots <= high) == 0, 1, last)
+    # A row that ends short of the range's end keeps a segment, to extrapolate as before.
+    first = np.where(count(level.knots < high) == lengths, np.minimum(first, lengths - 2), first)
+    last = np.where(count(level.knots <= low) == 0, np.maximum(last, 1), last)
     reach = int(level.rule.method in CUBICS)
     position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
     return (position >= first[row] - reach) & (position <= last[row] + reach)
