@@ -104,3 +104,16 @@ def test_awkward_arrays_are_rows():
 def test_bad_input(make, message):
     with pytest.raises(tx.TableError, match=message):
         make()
+
+
+@pytest.mark.parametrize("large", [2**40, 1e40])
+def test_rows_beyond_jax_s_range_are_not_reduced_wrongly(container, large):
+    with pytest.raises(tx.TableError, match="overflow"):
+        container.from_list([[large], [1, 2]]).max()
+
+
+def test_rows_that_are_all_empty_or_hold_text(container):
+    values, mask = container.from_list([[], []]).row(0, 2)
+    assert values.tolist() == [0, 0]
+    assert not mask.any()
+    assert container.from_list([["a"], ["b", "c"]]).to_padded().values[0].tolist() == ["a", ""]

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from tabulax._errors import TableError
-from tabulax._host import as_array, in_one_unit, is_traced, overflows, to_device, unit_of
+from tabulax._host import X64, as_array, in_one_unit, is_traced, overflows, to_device, unit_of
 from tabulax._ragged.offsets import offsets_of, spans
 from tabulax._ragged.reduce import reduce_rows
 
@@ -71,9 +71,8 @@ class Rows(abc.ABC):
         if len(buffer) == 0:
             buffer = xp.zeros((1, *buffer.shape[1:]), buffer.dtype)
         values = xp.asarray(buffer)[xp.where(mask, starts[:, None] + steps, 0)]
-        values = xp.where(mask.reshape(mask.shape + (1,) * (buffer.ndim - 1)), values, fill)
-        if fill == 0:
-            values = values.astype(buffer.dtype)
+        spare = np.zeros((), buffer.dtype) if fill == 0 else fill
+        values = xp.where(mask.reshape(mask.shape + (1,) * (buffer.ndim - 1)), values, spare)
         if xp is np and unit_of(buffer):
             values = values * buffer.unit
         padded = Padded._wrap(values, mask)
@@ -110,6 +109,8 @@ class Rows(abc.ABC):
         length = jnp.asarray(self.lengths).at[index].get(mode="clip")
         steps = jnp.arange(self._width(width), dtype=start.dtype)
         mask = (steps < length.astype(start.dtype)) & (index >= 0) & (index < len(self))
+        if len(buffer) == 0:
+            return jnp.zeros((len(steps), *buffer.shape[1:]), jnp.result_type(buffer)), mask
         index = jnp.where(mask, start + steps, len(buffer))
         return jnp.asarray(buffer).at[index].get(mode="fill", fill_value=0), mask
 
@@ -152,6 +153,10 @@ class Rows(abc.ABC):
 
     def _reduce(self, how: str) -> Array:
         buffer, starts = self._flat()
+        if isinstance(buffer, np.ndarray) and not is_traced(self):
+            dtype = jax.dtypes.canonicalize_dtype(buffer.dtype)
+            if overflows(buffer, dtype) and overflows(as_ragged(self).values, dtype):
+                raise TableError(f"the rows overflow {dtype}: change their unit, or use {X64}")
         maybe_empty = is_traced(self.lengths) or not np.all(np.asarray(self.lengths))
         return reduce_rows(buffer, starts, self.lengths.astype(starts.dtype), how, maybe_empty)
 
