@@ -6,7 +6,6 @@ The kernels are written for one query, and batched with `vmap`.
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 

@@ -63,7 +63,7 @@ _PER_SIMPLEX = "simplices", "slopes", "slack", "beyond", "neighbours"
 
 
 def pad(mesh: Mesh, n_points: int, n_simplices: int, n_corners: int) -> Mesh:
-    """The same mesh with other padding. Each array repeats its last row, to which nothing points."""
+    """The same mesh with other padding. Spare rows repeat the last, and are never read."""
     sizes = {"corners": n_corners}
     sizes |= dict.fromkeys(_PER_POINT, n_points) | dict.fromkeys(_PER_SIMPLEX, n_simplices)
     grown: dict[str, Any] = {}

@@ -216,7 +216,7 @@ def _device_knots(level: Level, room: Room) -> np.ndarray:
 
 
 def _nudge(axis: Axis) -> np.ndarray:
-    """How far below a knot a query still finds it: a rounding step, or nothing if knots are that close.
+    """How far below a knot a query still finds it: a rounding step, unless knots are that close.
 
     Three quarters of the relative step always rounds to exactly one step in the same precision.
     """

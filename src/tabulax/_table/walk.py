@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tabulax._kernels.smooth import weighted_sum
 from tabulax._host import float_dtype
+from tabulax._kernels.smooth import weighted_sum
 from tabulax._kernels.stencil import CUBICS, Stencil
 from tabulax._table.chain import Chain, Link
 from tabulax._table.cloud import Cloud
