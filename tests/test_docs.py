@@ -19,7 +19,10 @@ BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 CLAIM = re.compile(r"# → (.*)")  # a line that the example prints
 
 # The warnings that a page sets out to show, in order. Any other fails it.
-WARNINGS = {"reading.md": ["three or more"], "operations.md": ["filled 1 hole"]}
+WARNINGS = {
+    "reading.md": ["three or more", "numbers of column 'Continuum' to zero"],
+    "operations.md": ["filled 1 hole"],
+}
 
 
 def script_of(page):
