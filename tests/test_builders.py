@@ -162,3 +162,8 @@ def test_a_column_of_uneven_rows_is_converted_to_the_unit_asked_for():
 def test_a_quantity_in_another_decimal_unit_lands_on_the_end_knots(x64):
     table = curve([4000, 8000] * u.AA, [1.0, 2.0])
     assert table([400, 800] * u.nm).tolist() == [1, 2]
+
+
+def test_a_grid_takes_missing_by_name():
+    table = curve([0, 1, 2], [0, NAN, 4], missing={"x": "skip"})
+    close(table.knots("x").values, [0, 2])

@@ -259,3 +259,8 @@ def test_a_fixed_row_of_labels_lists_its_values():
 def test_a_blend_that_goes_on_past_the_shared_range_takes_no_new_values():
     with pytest.raises(tx.TableError, match="before at"):
         ramp(outside="clamp").at(m=1.1).map(abs)
+
+
+def test_map_warns_of_values_that_only_fit_as_logarithms():
+    with pytest.warns(tx.TableWarning, match="beyond float32"):
+        curve([0, 1], [1e30, 1e40], scale={"values": "log"}).map(lambda v: v / 1e20)

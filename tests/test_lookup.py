@@ -256,3 +256,11 @@ def test_interp_with_absent_empty_and_unpaired_rows():
     ]:
         with pytest.raises(tx.TableError, match=message):
             tx.interp(0.5, *arguments)
+
+
+@pytest.mark.parametrize("rows", [lambda row: row, lambda row: tx.Padded.from_list([row])])
+def test_interp_warns_of_what_float32_loses(rows):
+    with pytest.warns(tx.TableWarning, match="merges 1 knots of xp"):
+        tx.interp(58000.5, rows([58000.001, 58000.0012, 58001]), rows([0.0, 1, 2]))
+    with pytest.warns(tx.TableWarning, match="flushes 1 numbers of fp"):
+        tx.interp(0.5, rows([0.0, 1, 2]), rows([1e-50, 1, 2]))

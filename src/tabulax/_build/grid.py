@@ -11,7 +11,7 @@ from tabulax._build.plan import Options, Plan, plain, value_columns
 from tabulax._errors import TableError
 from tabulax._host import is_real, is_traced
 from tabulax._table.contents import Level
-from tabulax._table.options import Method, Outside, Scale, choice, unit_names
+from tabulax._table.options import Method, Outside, Scale, by_name, unit_names
 from tabulax._table.table import Table
 
 
@@ -19,7 +19,7 @@ def from_grid(
     knots: Mapping[str, Any],
     values: Any,
     *,
-    missing: str = "hole",
+    missing: str | Mapping[str, str] = "hole",
     method: Method = "linear",
     outside: Outside = "nan",
     scale: Scale = "linear",
@@ -59,7 +59,8 @@ def from_grid(
         levels.append(grouping.level.simplified())
         columns = {n: _along(v, n, depth, unsorted, grouping.node) for n, v in columns.items()}
     build.warn_of_triples(levels[-1])
-    return plan.table(*_without_holes(levels, list(columns.values()), choice("missing", missing)))
+    last = by_name("missing", missing, knots, knots).get(levels[-1].name, "hole")
+    return plan.table(*_without_holes(levels, list(columns.values()), last))
 
 
 def _check_shapes(knots: Mapping[str, Any], columns: Mapping[str, Any]) -> None:

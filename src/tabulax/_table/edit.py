@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tabulax._errors import TableError, listing
-from tabulax._host import as_float, convert, in_unit, is_real, is_traced, to_device, unit_of
+from tabulax._errors import TableError, listing, warn
+from tabulax._host import X64, as_float, convert, in_unit, is_real, is_traced, to_device, unit_of
 from tabulax._kernels.smooth import exp, with_slope
 from tabulax._table import attrs as metadata
 from tabulax._table import options
@@ -26,6 +26,19 @@ def physical_values(chain: Chain) -> list[Array]:
 
 
 _exp = jax.jit(exp)
+
+
+def warn_of_lost_values(chain: Chain) -> None:
+    """Warn where only a logarithm fits: a function would see zero or infinity."""
+    for column, stored in zip(chain.form.columns, chain.values, strict=True):
+        if column.log and not is_traced(stored):
+            logs, limits = np.asarray(stored), np.finfo(stored.dtype)
+            lost = np.isfinite(logs) & ((logs < np.log(limits.tiny)) | (logs > np.log(limits.max)))
+            if lost.any():
+                warn(
+                    f"{lost.sum()} values of column {column.name!r} are beyond {logs.dtype}, so "
+                    f"the function sees zero or infinity: apply it before building, or use {X64}"
+                )
 
 
 def with_values(chain: Chain, values: Any) -> Chain:

@@ -7,7 +7,17 @@ import numpy as np
 from jax import Array
 
 from tabulax._errors import TableError
-from tabulax._host import as_float, float_dtype, in_unit, is_traced, precision_of, unit_of
+from tabulax._host import (
+    as_float,
+    cast,
+    float_dtype,
+    in_unit,
+    is_traced,
+    overflows,
+    precision_of,
+    unit_of,
+    warn_of_merging,
+)
 from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
 from tabulax._kernels.stencil import Rule
@@ -63,6 +73,9 @@ def _as_rows(rows: Any, what: str) -> Rows:
 
 
 def _in_floats(rows: Rows, what: str) -> Rows:
+    if rows._unrounded is not None and not vars(rows).get("_cast_checked"):
+        cast(rows._unrounded, what)  # `from_list` rounds quietly, as a builder may yet take logs
+        vars(rows)["_cast_checked"] = True
     values = in_unit(rows.values, unit_of(rows.values), what)
     if isinstance(rows, Padded) and not is_traced(rows) and isinstance(values, np.ndarray):
         values = values.copy()
@@ -91,6 +104,11 @@ def _check(xp: Rows, fp: Rows) -> None:
         raise TableError(f"row {row} of xp has a NaN or infinite knot")
     for row in row_of[1:][(knots[1:] < knots[:-1]) & (row_of[1:] == row_of[:-1])][:1]:
         raise TableError(f"row {row} of xp does not ascend: sort it, or let from_rows do so")
+    given = knots if xp._unrounded is None else xp._unrounded
+    if given.dtype != float_dtype() and not overflows(given, float_dtype()):
+        rounded = given.astype(float_dtype())
+        merged = (rounded[1:] == rounded[:-1]) & (given[1:] > given[:-1])
+        warn_of_merging(given[1:][merged & (row_of[1:] == row_of[:-1])], "xp")
     vars(xp)["_ascends"] = isinstance(xp.values, Array)  # immutable, so once is enough
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tabulax._errors import TableError, warn
-from tabulax._host import X64, cast, float_dtype, is_traced, overflows, to_device
+from tabulax._errors import TableError
+from tabulax._host import X64, cast, float_dtype, is_traced, overflows, to_device, warn_of_merging
 from tabulax._kernels.guide import build_guide
 from tabulax._ragged.offsets import offsets_of, spans
 from tabulax._table import attrs
@@ -204,12 +204,8 @@ def _device_knots(level: Level, room: Room) -> np.ndarray:
     if level.knots.dtype == float_dtype():
         return level.knots
     knots = cast(level.knots, what)
-    merged = level.repeats(knots) & ~level.repeats()
-    if merged.any() and level.rule.method != "lines":
-        warn(
-            f"{knots.dtype} merges {merged.sum()} knots of {what} with their neighbours, the first "
-            f"at {level.knots[merged][0]:.10g}: subtract an offset from the axis, or use {X64}"
-        )
+    if level.rule.method != "lines":
+        warn_of_merging(level.knots[level.repeats(knots) & ~level.repeats()], what)
     if level.rule.log and len(knots) and knots.min() < np.finfo(knots.dtype).tiny:
         raise TableError(f"{knots.dtype} is zero where log-scaled {what} starts: use {X64}")
     return knots

@@ -207,6 +207,7 @@ class Table(eqx.Module):
     def map(self, function: Callable[[Array], Array]) -> Self:
         """Apply a function to each column's values. Axes, units and attrs are kept."""
         chain = regrid.settled(self._chain, exactly=True)
+        edit.warn_of_lost_values(chain)
         values = chain.form.present([function(v) for v in edit.physical_values(chain)])
         return self._holding(edit.with_values(chain, values))
 
