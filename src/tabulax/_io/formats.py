@@ -25,7 +25,7 @@ def open_fits(path: Any, max_bytes: float | None = None) -> Iterator[list[HDU]]:
     """The HDUs of a FITS file, gzipped or not. A `TableError` inside the block names the file."""
     path, budget = as_path(path), Budget(max_bytes)
     with blaming(path):
-        content = None if path.is_dir() else _content(path, budget)
+        content = None if path.is_dir() else file_bytes(path, budget)
         if content is None or not _starts(content, _FITS):
             raise TableError("this is not a FITS file")
         yield list_hdus(content, budget)
@@ -38,7 +38,7 @@ def open_tree(
     """A file's tree of fields. A `TableError` inside the block names the file."""
     path = as_path(path)
     with blaming(path):
-        kind, content = _identify(path, budget)
+        kind, content = identify(path, budget)
         if names is not None and kind != "text":
             raise TableError(f"names= is for text files, but this is {kind}")
         with _opened(kind, path, content, budget, names, fill) as root:
@@ -46,10 +46,11 @@ def open_tree(
             yield root
 
 
-def _identify(path: Path, budget: Budget) -> tuple[str, np.ndarray]:
+def identify(path: Path, budget: Budget) -> tuple[str, np.ndarray]:
+    """A file's format and its bytes. A folder is taken for a Zarr store."""
     if path.is_dir():
         return "Zarr", np.empty(0, np.uint8)
-    content = _content(path, budget)
+    content = file_bytes(path, budget)
     # HDF5 may start after a user block of 512, 1024, ... bytes.
     starts = [0, *(2**power for power in range(9, len(content).bit_length()))]
     if _starts(content, _FITS):
@@ -91,7 +92,7 @@ def as_path(path: Any) -> Path:
     return Path(path).expanduser()
 
 
-def _content(path: Path, budget: Budget) -> np.ndarray:
+def file_bytes(path: Path, budget: Budget) -> np.ndarray:
     """A file's bytes: mapped, so that only what is used is read, or else unzipped."""
     size = path.stat().st_size
     if size == 0:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, TypeVar
 
 from tabulax._errors import TableError
@@ -23,6 +24,8 @@ class Budget:
     """The bytes that reading may still allocate."""
 
     def __init__(self, max_bytes: float | None = None) -> None:
+        if not isinstance(max_bytes, Real | None):
+            raise TableError(f"max_bytes= takes a number of bytes, such as 1e10, not {max_bytes!r}")
         self._given = max_bytes
         self._on_disk = 0
         self._spent = 0
@@ -37,8 +40,8 @@ class Budget:
         if self._spent + size > limit:
             raise TooBig(
                 f"{what} would bring the size read to {self._spent + size:,} bytes, from "
-                f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. Read less with values= "
-                "or select=, or raise max_bytes= if the file is sound"
+                f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. Read less with select=, or "
+                "raise max_bytes= if the file is sound"
             )
 
     def spend(self, size: int, what: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tabulax._errors import TableError, warn
-from tabulax._io.formats import _content
+from tabulax._io.formats import file_bytes
 from tabulax._io.guards import Budget
 from tabulax._io.source import Field
 from tabulax._io.text import split_lines
@@ -20,7 +20,7 @@ def lines_of(path: Path) -> list[Line]:
     """The lines that are not blank."""
     if path.is_dir():
         raise TableError("this is a folder: name the file in it")
-    text = _content(path, Budget()).tobytes().decode("utf-8-sig", errors="replace")
+    text = file_bytes(path, Budget()).tobytes().decode("utf-8-sig", errors="replace")
     return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tabulax._errors import TableError, listing, warn
-from tabulax._io.formats import _identify, as_path
+from tabulax._io.formats import as_path, identify
 from tabulax._io.guards import Budget, blaming, decoding
 from tabulax._io.store.describe import describe
 from tabulax._io.store.manifest import NOT_OURS, interpreting, seal, unseal
@@ -110,7 +110,7 @@ def _format(kind: str) -> Any:
 
 @contextmanager
 def _opened(path: Path, budget: Budget) -> Iterator[tuple[str, Any]]:
-    kind, content = _identify(path, budget)
+    kind, content = identify(path, budget)
     if kind not in _SUFFIXES.values():
         raise TableError(NOT_OURS)
     with ExitStack() as stack:
