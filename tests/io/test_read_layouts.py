@@ -250,7 +250,7 @@ def test_dense_hdf5_with_scales_is_read_in_any_order(tmp_path):
 
 
 def test_dense_hdf5_with_datasets_or_attributes(tmp_path):
-    assert_is_grid(tx.read(write_h5(tmp_path / "a", x=X, y=Y, v=GRID), ["x", "y"])["v"])
+    assert_is_grid(tx.read(write_h5(tmp_path / "a", x=X, y=Y, v=GRID), ["x", "y"], rows=False)["v"])
     assert_is_grid(tx.read(write_h5(tmp_path / "b", x=X, y=Y[:2], v=GRID.T[:2]), ["x", "y"], "v"))
     with h5py.File(tmp_path / "c", "w") as file:
         file["v"] = GRID.astype(">f8")
@@ -258,7 +258,7 @@ def test_dense_hdf5_with_datasets_or_attributes(tmp_path):
     assert_is_grid(tx.read(tmp_path / "c", ["y", "x"], "v"))
     with h5py.File(write_h5(tmp_path / "d", v=GRID), "a") as file:
         file.attrs.update(x=X, y=Y)
-    assert_is_grid(tx.read(tmp_path / "d", ["x", "y"], "v"))
+    assert_is_grid(tx.read(tmp_path / "d", ["x", "y"], "v", rows=False))
 
 
 @pytest.mark.parametrize("saver", SAVERS)

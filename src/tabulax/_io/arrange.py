@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError
+from tabulax._errors import TableError, listing, warn
 from tabulax._io import delimiters
 from tabulax._io.arrays import blank
 from tabulax._io.names import absent, attached, match
@@ -77,7 +77,8 @@ def _divide_flat(
     count = first.shape[0]
     same_dimension = first.dim(0) is not None and first.dim(0) == last.dim(0)
     dense = any(
-        _place([first, last], value) in ([(0,), (1,)], [(1,), (0,)]) for value in values.values()
+        _place({outer[0][0]: first, name: last}, value) in ([(0,), (1,)], [(1,), (0,)])
+        for value in values.values()
     )
     chosen = chosen_marker(others, request)
     if same_dimension or dense:
@@ -106,23 +107,25 @@ def _frame(
     axes: dict[str, Field], values: dict[str, Field], request: Request
 ) -> tuple[list[int], dict[str, Dims]]:
     """The sizes of the dimensions that the axes span, and how each field lies in them."""
-    placed = {name: _place([*axes.values()], value) for name, value in values.items()}
+    placed = {name: _place(axes, value) for name, value in values.items()}
     fitting = {name: placement for name, placement in placed.items() if placement}
     if not fitting:
         raise _misfit(axes, values)
     lead = max(fitting, key=lambda name: len(_order(fitting[name])))
+    if request.rows is None:
+        _warn_of_guessed_order(axes, lead, values[lead], fitting[lead])
     order = _order(fitting[lead])
     frame = [values[lead].shape[dim] for dim in order]
     dims: dict[str, Dims] = {
         name: tuple(own.index(dim) if dim in own else None for dim in order)
         for name, own in zip(axes, fitting[lead], strict=True)
     }
-    outermost = next(iter(axes.values()))
+    first, outermost = next(iter(axes.items()))
     for name, value in values.items():
         own = _order(fitting.get(name, []))
         if [value.shape[dim] for dim in own] == frame and _same_axes(axes, value):
             dims[name] = tuple(own)
-        elif value.is_vector and outermost.is_vector and _place([outermost], value):
+        elif value.is_vector and outermost.is_vector and _place({first: outermost}, value):
             if request.values or any(len(spans) > 1 for spans in fitting[lead]):
                 dims[name] = (0, *[None] * (len(frame) - 1))
         elif request.values:
@@ -134,14 +137,34 @@ def _order(placement: Placement) -> list[int]:
     return list(dict.fromkeys(dim for spans in placement for dim in spans))
 
 
-def _place(axes: list[Field], value: Field) -> Placement | None:
+def _warn_of_guessed_order(
+    axes: dict[str, Field], name: str, value: Field, placement: Placement
+) -> None:
+    """Two axes that could trade dimensions would, the wrong way round, transpose the table."""
+    placed = dict(zip(axes, placement, strict=True))
+    # Axes that share a dimension are a table of parameters, which has a record for each row.
+    alone = [axis for axis in axes if placement.count(placed[axis]) == 1]
+    for pair in combinations(alone, 2):
+        if all(
+            placed[theirs] in _options(mine, axes[mine], value) and axes[mine].shape != (1,)
+            for mine, theirs in (pair, pair[::-1])
+        ):
+            warn(
+                f"the axes {listing(pair)} are equally long, and the file does not say which "
+                f"dimension of {name!r} is which: they are taken in this order, slowest first. "
+                "Swap them if that is wrong, and pass rows=False to confirm the order"
+            )
+            return
+
+
+def _place(axes: dict[str, Field], value: Field) -> Placement | None:
     """Where the axes lie in an array: by the names of dimensions, else by size, else in order."""
-    options = [list(_positions(axis, value)) for axis in axes]
+    options = [_options(name, axis, value) for name, axis in axes.items()]
 
     def consistent(placement: Placement) -> bool:
         named = {
             (axis.dim(own), dim)
-            for axis, spans in zip(axes, placement, strict=True)
+            for axis, spans in zip(axes.values(), placement, strict=True)
             for own, dim in enumerate(spans)
             if axis.dim(own)
         }
@@ -154,6 +177,18 @@ def _place(axes: list[Field], value: Field) -> Placement | None:
         return in_order
     placements = filter(consistent, map(list, product(*options)))
     return max(placements, key=lambda placement: len(_order(placement)), default=None)
+
+
+def _options(name: str, axis: Field, value: Field) -> Placement:
+    """Where an axis could lie in an array. A dimension that bears its name settles it."""
+    fitting, short = list(_positions(axis, value)), name.rpartition("/")[2].casefold()
+    named = [
+        (dim,)
+        for names in (value.dims, value.labels)
+        for dim, own in enumerate(names)
+        if own and own.casefold() == short
+    ]
+    return [spans for spans in fitting if spans in named] or fitting
 
 
 def _positions(axis: Field, value: Field) -> Iterator[tuple[int, ...]]:
@@ -200,6 +235,8 @@ def _needed(
     along = {name: axis for name, axis in axes.items() if axis.is_vector and dims[name][dim] == 0}
     if not request.select.keys() & along.keys():
         return None
+    if request.skips and dim > 0 and [*axes][-1] in along:
+        return None  # each row may lack the knots that bracket the range
     return request.needed(
         [
             (name, blank(axis.read(), request.sentinels(True)), axis.unit)

@@ -111,24 +111,41 @@ def find_offsets(
     }
     named = [name for name in known if kind_of(name)]
     related = [name for name in named if is_about(name, target)]
-    fitting, faults = {}, []
+    fitting, faults = {}, {}
     for name in related or named or known:
         try:
             fitting[name] = _offsets(name, known[name].read(), size, count)
         except TableError as fault:
-            faults += [fault] if chosen or name in named else []
+            faults |= {name: fault} if chosen or name in named else {}
     exact = {name: offsets for name, offsets in fitting.items() if offsets[-1] == size}
     if len({offsets.tobytes() for offsets in exact.values()}) > 1:
         raise TableError(f"any of {listing(exact)} could mark the rows: choose one with rows=")
     if exact:
-        return next(iter(exact.items()))
+        name, offsets = next(iter(exact.items()))
+        if not chosen and kind_of(name) in ("offsets", "starts") and known[name].shape == (count,):
+            _doubt_starts(name, known[name].read(), size, faults)
+        return name, offsets
     for name, offsets in fitting.items():
         if chosen or name in named:
             warn(f"{name!r} covers only {offsets[-1]} of the {size} values of {target!r}")
             return name, offsets
     if faults:
-        raise faults[0]
+        raise next(iter(faults.values()))
     return None
+
+
+def _doubt_starts(name: str, marks: np.ndarray, size: int, faults: dict[str, TableError]) -> None:
+    """One offset for each row says less than a full set: it hides gaps, and may be an end."""
+    for other in filter(_is_bare, faults):
+        raise TableError(
+            f"{name!r} and {other!r} disagree about the rows ({faults[other]}). Rows with gaps "
+            f"between them are not read; if there are none, pass rows={name!r}"
+        )
+    if kind_of(name) == "offsets" and len(marks) > 1 and marks[0] <= 1 and marks[-1] == size:
+        warn(
+            f"{name!r} is taken for the ends of the rows, though it could be their starts: "
+            f"pass rows={name!r} to confirm that"
+        )
 
 
 def plain_markers(fields: Mapping[str, Field], size: int, count: int | None) -> dict[str, Field]:

@@ -308,6 +308,8 @@ def row_count(inner: Field, name: str, node: Node, request: Request) -> int | No
 
 def _numbers_if_possible(values: Sequence[object]) -> np.ndarray:
     labels = np.array(values)
+    if any("_" in str(value) for value in values):  # Python would read 0_5 as 5
+        return labels
     try:
         numbers = labels.astype(np.float64) if labels.dtype.kind == "U" else labels
     except ValueError:

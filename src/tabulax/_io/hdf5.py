@@ -114,7 +114,8 @@ class _Walk:
                 if axis.dims[0] != dims[-1] or dim.label:
                     axis = axis.derive(dims=(dims[-1],), aliases=(*axis.aliases, dim.label))
                 coords[posixpath.basename(scale.name)] = axis
-        field = self._field(dataset, dims=tuple(dims), coords=coords)
+        labels = tuple(dim.label for dim in dataset.dims)
+        field = self._field(dataset, dims=tuple(dims), coords=coords, labels=labels)
         return field if any(dims) else _with_attribute_axes(field)
 
 

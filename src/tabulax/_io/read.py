@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,10 @@ from tabulax._io.request import Request
 from tabulax._io.source import Columns, Node
 from tabulax._io.stack import as_one_row, refuse_overlap, stack, warn_of_partial
 from tabulax._io.store.api import is_ours, load
+from tabulax._table.options import by_name
 from tabulax._table.table import Table
+
+_OPTIONS = {"missing", "method", "outside", "scale", "layout", "units", "attrs"}
 
 
 def read(
@@ -55,7 +58,7 @@ def read(
             it is kept, and only that is read where the format allows.
         part: The HDU (by name or number) or group to read, where several would fit.
         rows: The column of counts, offsets or ends that marks the rows, where that cannot be
-            told; or False to take arrays whole.
+            told; or False to take arrays whole, with axes of equal length in the order given.
         names: The column names of a text file, if it has no header or to replace it.
         fill: A value, or several, that stands for a missing number or for padding.
         max_bytes: The most to read into memory. By default 4 GiB, and less for a small file
@@ -130,7 +133,7 @@ def _as_asked(table: Any, path: Any, request: Request, values: Any, options: dic
             raise TableError("this holds a saved model: open it with tx.load")
         if request.axes and request.axes != table.axes:
             raise TableError(f"it was saved with the axes {listing(table.axes)}: leave out axes=")
-        for name in options.keys() - {"method", "outside", "scale", "layout", "units", "attrs"}:
+        for name in options.keys() - (_OPTIONS - {"missing"}):
             raise TableError(f"{name}= does not apply to a file that tx.save wrote")
         table = table.with_options(**options) if options else table
         if values is None or (isinstance(values, str) and not isinstance(table.values, dict)):
@@ -149,6 +152,14 @@ def make_request(
         given = options.get(option)
         return dict(given) if isinstance(given, Mapping) else dict.fromkeys(axes, given)
 
+    for name in options.keys() - _OPTIONS:
+        hint = ": an HDU or group is chosen with part=" if name in ("hdu", "ext", "group") else ""
+        raise TableError(f"there is no keyword {name}={hint}")
+    for name, given in ({"select": select} | dict(options)).items():
+        if name in ("select", "units", "attrs") and not isinstance(given, Mapping | None):
+            raise TableError(f"{name}= takes a mapping by name, not {given!r}")
+    if isinstance(fill, Mapping):
+        raise TableError("fill= takes a value or a list of them, which holds for every column")
     axes, select = listed(axes), dict(select or {})
     if not all(isinstance(name, str) for name in (*axes, *listed(values))):
         raise TableError("axes= and values= take the names of columns")
@@ -160,11 +171,21 @@ def make_request(
         axes,
         listed(values) or None,
         select,
-        listed(fill),
+        _sentinels(listed(fill)),
         None if rows is True else rows,
         methods=by_axis("method"),
         holes="hole" in by_axis("missing").values(),
+        skips="skip" in by_axis("missing").values(),
     )
+
+
+def _sentinels(fill: tuple) -> tuple:
+    """A number given as text stands for that number too, however the file spells it."""
+    numbers = []
+    for item in fill:
+        with suppress(ValueError):
+            numbers += [float(item)] if isinstance(item, str) else []
+    return (*fill, *numbers)
 
 
 def build(columns: Columns, request: Request, values: Any, options: Mapping[str, Any]) -> Table:
@@ -175,7 +196,9 @@ def build(columns: Columns, request: Request, values: Any, options: Mapping[str,
         "attrs": columns.attrs | dict(options.get("attrs") or {}),
     }
     if isinstance(columns, Grid):
-        options.pop("missing", None)
+        if "missing" in options:  # in a grid, only the last axis can go without a knot
+            missing = by_name("missing", options["missing"], request.axes, request.axes)
+            options["missing"] = missing.get(request.axes[-1], "hole")
         knots = {name: columns.pop(name) for name in request.axes}
         table = from_grid(knots, dict(columns), **options)
         table = table[values] if isinstance(values, str) else table

@@ -18,6 +18,7 @@ class Request:
     rows: str | bool | None = None
     methods: Mapping[str, Any] = field(default_factory=dict)
     holes: bool = False  # whether knots are shared, so that dropping records could drop a knot
+    skips: bool = False  # whether a dense array's rows go without their missing nodes
     dense: bool = True  # whether a grid may stay a grid
 
     def sentinels(self, padded: bool) -> list[Any]:

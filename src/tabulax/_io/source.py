@@ -38,6 +38,7 @@ class Field:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     coords: Mapping[str, Field] = field(default_factory=dict)  # axes attached to this array
     aliases: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # what the file calls each dimension, with no axis attached
 
     @classmethod
     def holding(cls, data: Any, **details: Any) -> Field:

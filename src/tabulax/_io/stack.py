@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError, warn
+from tabulax._errors import TableError, listing, warn
 from tabulax._host import convert
 from tabulax._io.guards import blaming
 from tabulax._io.source import Columns, Node
@@ -49,6 +49,12 @@ def index_order(table: Node, parts: Sequence[Node]) -> np.ndarray:
             for keys in ([key.upper() for key in keys] for keys in spellings):
                 if len(rows) == len(parts) and rows.keys() == set(keys):
                     return np.array([rows[key] for key in keys])
+    paths = [part.path for part in parts]
+    if not parts[0].aliases and len({re.sub(r"-?[\d.]+", "", path) for path in paths}) > 1:
+        warn(
+            f"nothing says which row of {listing(table.fields)} belongs to which group, and the "
+            f"groups are not numbered: they are taken in the order {listing(paths, 8)}"
+        )
     return np.arange(len(parts))
 
 

@@ -5,7 +5,7 @@ import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +68,26 @@ def text_node(content: bytes, names: Sequence[str] | None, fill: Sequence[Any]) 
             name = f"{name}_{position + 1}"
         aliases = (label,) if own_unit else ()
         node.fields[name] = field.derive(unit=own_unit or unit, aliases=aliases, dims=(UNDECLARED,))
+    for name, data in _block_settings(lines, numbers, node.attrs).items():
+        node.attrs = {key: value for key, value in node.attrs.items() if key != name}
+        node.fields.setdefault(name, Field.holding(data, dims=(UNDECLARED,)))
     return node
+
+
+def _block_settings(
+    lines: list[Line], records: list[int], first: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    """A column for each setting that changes between blocks of records, as `# mass = 2` may."""
+    changes = {name: {0: value} for name, value in first.items()}
+    for line in lines if records else ():
+        if line.commented and records[0] < line.number < records[-1]:
+            for name, value in _settings([line]).items():
+                changes.get(name, {})[line.number] = value
+    return {
+        name: np.array([*stated.values()])[np.searchsorted([*stated], records) - 1]
+        for name, stated in changes.items()
+        if len(set(stated.values())) > 1
+    }
 
 
 def split_lines(lines: list[str], delimiter: str | None) -> list[list[str]]:
