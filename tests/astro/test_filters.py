@@ -113,3 +113,10 @@ def test_names_units_and_refusals(tmp_path):
     path.write_text("wavelength,response\n1,0\n2,0\n")
     with pytest.raises(tx.TableError, match="transmits nothing"):
         read_filters(path)
+
+
+@pytest.mark.parametrize(("name", "first"), [("wave_nm", 20), ("wavelength (microns)", 20_000)])
+def test_a_unit_in_the_column_name_is_used(name, first, tmp_path):
+    (tmp_path / "band.csv").write_text(f"{name},response\n2,0\n3,1\n4,0\n")
+    knots = read_filters(tmp_path / "band.csv").curves.knots("wavelength")
+    np.testing.assert_allclose(np.ravel(knots)[0], first, rtol=1e-6)

@@ -1,6 +1,7 @@
 """`read_filters`: AB magnitudes through many passbands at once."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -26,6 +27,11 @@ from tabulax.astro._base import over_batch, positive
 _AB = 3631e-23 * 2.99792458e18
 _WAVELENGTHS = ("wavelength", "wave", "lambda", "wavelengths", "lam", "wl")
 _RESPONSES = ("response", "transmission", "throughput", "trans", "transmit")
+_UNIT_WORDS = {
+    "nm": {"nm", "nanometer", "nanometers", "nanometre", "nanometres"},
+    "um": {"um", "\u00b5m", "\u03bcm", "micron", "microns"},
+    "Angstrom": {"aa", "ang", "angstrom", "angstroms"},
+}
 _TEXT = (".ecsv", ".csv", ".dat", ".txt", ".res", ".pb", ".tsv")
 _SUFFIXES = (*_TEXT, ".fits", ".fit", ".h5", ".hdf5")
 
@@ -214,7 +220,7 @@ def _curves(root: Node, unit: str) -> Iterator[tuple[str, tuple[np.ndarray, np.n
             x = x or next(name for name in vectors if name != y)
             y = next(name for name in vectors if name != x)
         if x and y:
-            stated = vectors[x].unit or unit
+            stated = vectors[x].unit or _unit_in_name(x) or unit
             stated = "Angstrom" if stated.lower() in ("angstrom", "angstroms") else stated
             wavelength = np.asarray(vectors[x].read(), np.float64)
             yield (
@@ -224,6 +230,12 @@ def _curves(root: Node, unit: str) -> Iterator[tuple[str, tuple[np.ndarray, np.n
                     np.asarray(vectors[y].read(), np.float64),
                 ),
             )
+
+
+def _unit_in_name(name: str) -> str | None:
+    """The unit of a column called `wave_nm` or `wavelength (microns)`."""
+    words = re.findall(r"[^\W\d_]+", name)
+    return next((unit for unit, known in _UNIT_WORDS.items() if known.intersection(words)), None)
 
 
 def _calibration(name: str, x: np.ndarray, y: np.ndarray) -> tuple[float, tuple[float, float]]:
