@@ -162,9 +162,9 @@ def _derivative(function: Function) -> Function:
     return lambda s: jax.jvp(function, (s,), (jnp.ones_like(s),))[1]
 
 
-def _gauss(function: Function, points: int) -> Array:
+def _gauss(function: Callable[[Any], Array], points: int) -> Array:
     nodes, weights = np.polynomial.legendre.leggauss(points)
     terms = (
         float(w / 2) * function(float((x + 1) / 2)) for x, w in zip(nodes, weights, strict=True)
-    )  # type: ignore[arg-type]
+    )
     return sum(terms)  # type: ignore[return-value]

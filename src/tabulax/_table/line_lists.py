@@ -55,8 +55,8 @@ def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
 
         return [of_column(lines[name]) for name in chain.form.names]
 
-    band = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
-    return sum_over_lines(chain, *band, binned, len(chain.values))
+    low, high = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
+    return sum_over_lines(chain, low, high, binned, len(chain.values))
 
 
 def sum_over_lines(
