@@ -193,5 +193,5 @@ def check_positive(numbers: Any, what: str) -> None:
     if (numbers <= 0).any():
         raise TableError(
             f"{what} is on a log scale, but reaches {np.nanmin(numbers):g}: keep it linear, "
-            "or leave out what is not positive"
+            "as with_options(scale=...) can, or drop the records that are not positive"
         )

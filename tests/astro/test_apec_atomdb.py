@@ -1,15 +1,16 @@
 """`read_apec` on AtomDB itself: XSPEC's answers, the excerpt, the demo and NUTS."""
 
-import argparse
 import json
 import re
 
 import jax
 import numpy as np
+import pytest
 
 import tabulax as tx
-from tabulax._cli import data, demo_plasma
+from tabulax._cli import data, main
 
+pytestmark = pytest.mark.optimised
 EXCERPT = [data.path(f"apec/apec_excerpt_{kind}.fits.gz") for kind in ("coco", "line")]
 
 
@@ -45,9 +46,7 @@ def test_the_excerpt_gives_what_the_whole_does(shared, x64):
 
 
 def test_demo(capsys, lenient):
-    parser = argparse.ArgumentParser()
-    demo_plasma.add_arguments(parser)
-    demo_plasma.run(parser.parse_args([]))
+    assert main(["demo", "plasma"]) == 0
     printed = capsys.readouterr().out
     found = re.findall(r"([\d.]+) \+/- ([\d.]+)  \(simulated: ([\d.]+)\)", printed)
     best, error, truth = np.array(found, float).T

@@ -94,3 +94,10 @@ def test_a_sentinel_given_as_text_is_that_number(tmp_path):
 def test_a_misused_keyword_is_explained(tmp_path, keywords, message):
     with pytest.raises(tx.TableError, match=message):
         tx.read(text(tmp_path, "x y\n1 2\n2 -9999\n"), "x", "y", **keywords)
+
+
+@pytest.mark.parametrize("attrs", [{"valid_range": [0, 50]}, {"valid_min": 0, "valid_max": 50}])
+def test_numbers_beyond_a_declared_valid_range_are_missing(tmp_path, attrs):
+    with h5py.File(write_h5(tmp_path / "a", v=np.array([-1, 50, 51])), "a") as file:
+        file["v"].attrs.update(attrs | {"scale_factor": 2.0})
+    np.testing.assert_array_equal(tx.read_columns(tmp_path / "a")["v"], [np.nan, 100, np.nan])

@@ -89,6 +89,8 @@ def read_records(
     columns: dict[str, Any], axes: Any, values: Any, given: Options
 ) -> tuple[Plan, Records]:
     """Check the names and lengths of columns, and strip them of their units."""
+    if axes is None:
+        raise TableError(f"name the axes, from among {listing(columns)}")
     axes = [axes] if isinstance(axes, str) else list(axes)
     named = None if values is None else [values] if isinstance(values, str) else list(values)
     absent = [name for name in [*axes, *(named or [])] if name not in columns]

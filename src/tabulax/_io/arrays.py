@@ -123,7 +123,23 @@ def _decode(data: np.ndarray, attrs: Mapping[str, Any], fills: list[Any]) -> np.
     absent = equals_any(data, fills)
     if data.dtype.kind == "i" and plain_attrs(attrs).get("_Unsigned") == "true":
         data = data.view(f"u{data.dtype.itemsize}")
+    invalid = _beyond_valid_range(data, attrs)
+    if invalid.any():
+        absent = invalid if absent is None else absent | invalid
     return physical(data, attrs.get("scale_factor", 1), attrs.get("add_offset", 0), absent)
+
+
+def _beyond_valid_range(data: np.ndarray, attrs: Mapping[str, Any]) -> np.ndarray:
+    """What CF's valid range rules out. It bounds stored numbers, so must be of their kind."""
+    both = np.ravel(attrs.get("valid_range", []))
+    ends = both if len(both) == 2 else [attrs.get("valid_min"), attrs.get("valid_max")]
+    invalid = np.zeros((), bool)
+    for end, beyond in zip(map(np.asarray, ends), (np.less, np.greater), strict=True):
+        if end.size == 1 and end.dtype.kind in (
+            "iuf" if data.dtype.kind == "f" else data.dtype.kind
+        ):
+            invalid = invalid | beyond(data, end.item())
+    return invalid
 
 
 def equals_any(data: np.ndarray, sentinels: Iterable[Any]) -> np.ndarray | None:

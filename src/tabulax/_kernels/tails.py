@@ -26,10 +26,10 @@ BLOCK = 65536  # lines whose tiles are numbered together
 
 
 class Pairs(NamedTuple):
-    """Line i reaches `count[i]` edges from `first[i]` on. Leading axes are a batch."""
+    """Line i reaches `reach[i]` edges from `first[i]` on. Leading axes are a batch."""
 
     first: Array
-    count: Array
+    reach: Array
     positions: Array
     sigma: Array
     edges: Array
@@ -85,10 +85,10 @@ def _sum_over_tiles(
     pairs: Pairs, vectors: Sequence[Array], orders: Sequence[int], to_edges: bool, most: int
 ) -> list[Array]:
     """Work through every line's tiles, of which it has `most` at most, in bounded memory."""
-    n_lines = len(pairs.count)
+    n_lines = len(pairs.reach)
     block = min(BLOCK, n_lines, 2**30 // most)  # a block's tiles are counted in int32
     chunk = min(CHUNK, max(block // 4, 128), block * most)  # a short list leaves few lanes idle
-    tiles = jnp.pad(lax.div(pairs.count + (TILE - 1), jnp.int32(TILE)), (0, -n_lines % block))
+    tiles = jnp.pad(lax.div(pairs.reach + (TILE - 1), jnp.int32(TILE)), (0, -n_lines % block))
 
     def add_block(sums: list[Array], item: tuple[Array, Array]) -> tuple[list[Array], None]:
         first_line, tiles = item
@@ -125,7 +125,7 @@ def _add_tiles(
     skipped: Array,
 ) -> list[Array]:
     """Add one tile of each of some lines, which starts `skipped` edges after the line's first."""
-    real = line < len(pairs.count)
+    real = line < len(pairs.reach)
     line = jnp.where(real, line, 0)
     first, count, position, sigma = (take(array, line) for array in pairs[:4])
     left = jnp.where(real, count - skipped, 0)
@@ -162,7 +162,7 @@ def _shapes(*operands: Any, orders: tuple[int, ...], to_edges: bool) -> list[Any
 def _variations(pairs: Pairs, change: Pairs, k: int) -> list[tuple[Any, Any, int]]:
     """The change in order k, as a sum of (factor per line) x (factor per edge) x (an order)."""
     per_sigma = 1 / pairs.sigma
-    terms = []
+    terms: list[tuple[Any, Any, int]] = []
     if not isinstance(change.positions, ad.Zero):
         terms.append((-change.positions * per_sigma, None, k + 1))
     if not isinstance(change.sigma, ad.Zero):
@@ -175,11 +175,12 @@ def _variations(pairs: Pairs, change: Pairs, k: int) -> list[tuple[Any, Any, int
 
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Any], *, orders: tuple[int, ...], to_edges: bool
-) -> tuple[list[Array], list[Array]]:
+) -> tuple[list[Array], list[Any]]:
     (pairs, vectors), (change, vector_changes) = _split(primals), _split(tangents)
     # Terms are (output, vector, order, factor on the result). Reverse mode needs those whose
     # vector holds a tangent in a call of their own; the others share the primal's pass.
-    known, linear = [], []
+    known: list[Any] = []
+    linear: list[Any] = []
     for i, k in enumerate(orders):
         if not isinstance(vector_changes[i], ad.Zero):
             linear.append((i, vector_changes[i], k, None))

@@ -12,6 +12,7 @@ from jax import Array
 from tabulax._errors import TableError, listing, warn
 from tabulax._host import X64, as_float, convert, in_unit, is_real, is_traced, to_device, unit_of
 from tabulax._kernels.smooth import exp, with_slope
+from tabulax._ragged import Rows
 from tabulax._table import attrs as metadata
 from tabulax._table import options
 from tabulax._table.chain import Chain, Column
@@ -55,6 +56,8 @@ def with_values(chain: Chain, values: Any) -> Chain:
     # JAX sorts a dict's keys, and that must not make another kind of table.
     for name in sorted(values, key=lambda name: [*old, name].index(name)):
         column, stored = old.get(name, (Column(name), None))
+        if isinstance(values[name], Rows):
+            raise TableError(f"column {name!r} must be an array: pass the container's `values`")
         if name not in units and unit_of(values[name]):
             units[name] = str(unit_of(values[name]))
         new = in_unit(values[name], units.get(name), f"column {name!r}")

@@ -17,7 +17,7 @@ from tabulax._table.axis import FINELY_GUIDED, UNSEARCHED, Axis
 from tabulax._table.chain import Chain
 from tabulax._table.contents import Contents, Level, Points
 
-LOG_REMEDY = "put it on a log scale, change its unit"
+LOG_REMEDY = "put it on a log scale (results must still fit), change its unit"
 
 
 @dataclass(frozen=True)

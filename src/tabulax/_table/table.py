@@ -205,7 +205,10 @@ class Table(eqx.Module):
         return self._holding(edit.with_values(regrid.settled(self._chain, exactly=True), values))
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        """Apply a function to each column's values. Axes, units and attrs are kept."""
+        """Apply a function to each column's values. Axes, scales, units and attrs are kept.
+
+        The function sees `values` as they are laid out, with any spare slots of padding.
+        """
         chain = regrid.settled(self._chain, exactly=True)
         edit.warn_of_lost_values(chain)
         values = chain.form.present([function(v) for v in edit.physical_values(chain)])

@@ -33,6 +33,8 @@ def summed(chain: Chain, name: str, weights: Any) -> Chain:
             f'sum needs a label axis: build the table with method={{"{name}": "exact"}}'
         )
     every = axis.knots if axis.shared else axis.every_label
+    if axis.labels is not None:
+        every = np.arange(len(axis.labels), dtype=np.int32)
     known = None if is_traced(every) else np.unique(np.asarray(every))
     if isinstance(weights, Mapping):
         labels, weights = as_query(chain, name, list(weights)), list(weights.values())
