@@ -34,8 +34,8 @@ def main():
             for result in benchmark():
                 print(report.line(result), flush=True)
                 results.append(result)
+            report.write_json(results, arguments.json)
             jax.clear_caches()
-    report.write_json(results, arguments.json)
     if arguments.publish:
         report.publish(arguments.json)
 

@@ -78,9 +78,27 @@ def bench_cubics():
             expected = [by_scipy(spline, knots.values(), values, point) for point in points]
             np.testing.assert_allclose(contenders["ours"]()[:20], expected, atol=1e-12)
             # interpax defines its slopes differently, so it only agrees as an approximation.
-            times = race(check(contenders, atol=0.05), rounds=5)
+            times = race(check(contenders, atol=0.05), rounds=3)
             work = f"1e6 {method} queries, {len(shape)}-D"
             yield Result(work, "interpax", times["ours"], times["interpax"], target)
+
+
+def bench_against_gather():
+    """How far the heaviest lookup is from merely reading its 64 neighbours."""
+    knots, values, queries = make_grid((15, 40, 200))
+    offsets = np.ravel_multi_index(np.indices((4, 4, 4)).reshape(3, -1), values.shape)
+    corners = np.random.default_rng(1).integers(0, values.size - offsets.max(), QUERIES)
+
+    def gather(values, corners):
+        return sum(values[corners + offset] for offset in offsets.tolist())
+
+    contenders = {
+        "ours": bound(ours, tx.from_grid(knots, values, method="pchip"), queries),
+        "gather": bound(gather, values.ravel(), corners.astype(np.int32)),
+    }
+    times = race(contenders, rounds=3)
+    peer = "a plain gather of 64 values each"
+    yield Result("1e6 pchip queries, 3-D", peer, times["ours"], times["gather"], None, at_most=True)
 
 
 def bench_compile():

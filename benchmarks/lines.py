@@ -34,6 +34,15 @@ def value_and_gradient(deposit):
     return jax.jit(jax.value_and_grad(loss))
 
 
+@jax.jit
+def scatter_and_gather(lines, edges, weights):
+    """The memory traffic alone: each line adds to its 16 bins, and reads their weights back."""
+    first = ((lines["positions"] - edges[0]) / (edges[1] - edges[0])).astype(jnp.int32)
+    bins = first[:, None] + jnp.arange(-8, 8, dtype=jnp.int32)
+    flux = jnp.zeros_like(weights).at[bins].add(lines["strengths"][:, None])
+    return flux, weights[bins].sum(axis=1)
+
+
 def bench_lines():
     ours, dense = value_and_gradient(tx.deposit), value_and_gradient(every_line_on_every_bin)
     whole, larger = problem(LINES, BINS), problem(10 * LINES, 10 * BINS)
@@ -48,12 +57,15 @@ def bench_lines():
             "ours": lambda: ours(*whole),
             "larger": lambda: ours(*larger),
             "dense": lambda: dense(*subset),
+            "traffic": lambda: scatter_and_gather(*whole),
         },
         rounds=7,
     )
     work = "100,000 Gaussian lines onto 30,000 bins, value and gradient"
     peer = f"every line on every bin (timed on {SUBSET} lines and scaled)"
     yield Result(work, peer, times["ours"], times["dense"] * LINES / SUBSET, 1000)
+    peer = "a plain scatter and gather of the same bins"
+    yield Result(work, peer, times["ours"], times["traffic"], None, at_most=True)
     scratch = ours.lower(*whole).compile().memory_analysis().temp_size_in_bytes / 1e6
     yield Result(f"{work}: scratch", "budget", scratch, 100, 1, at_most=True, unit="MB")
     growth = "Gaussian lines: ten times the lines and bins"
