@@ -35,7 +35,7 @@ class Result:
     def met(self):
         if self.target is None:
             return None
-        return self.ratio <= self.target if self.at_most else self.ratio >= self.target
+        return bool(self.ratio <= self.target if self.at_most else self.ratio >= self.target)
 
 
 def race(contenders, rounds=11, least=0.02):
