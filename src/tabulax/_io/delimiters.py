@@ -111,7 +111,8 @@ def find_offsets(
     }
     named = [name for name in known if kind_of(name)]
     related = [name for name in named if is_about(name, target)]
-    fitting, faults = {}, {}
+    fitting: dict[str, np.ndarray] = {}
+    faults: dict[str, TableError] = {}
     for name in related or named or known:
         try:
             fitting[name] = _offsets(name, known[name].read(), size, count)

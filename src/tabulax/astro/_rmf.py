@@ -174,7 +174,7 @@ def _rows_of(edges: np.ndarray, own: np.ndarray) -> np.ndarray:
 def _holds_area(hdu: HDU, entries: Entries) -> bool:
     """Whether the header says so and the numbers agree: neither is dependable alone."""
     said = ogip.unit(hdu, "MATRIX") in _CM2 or hdu.header.get("HDUCLAS3") == "FULL"
-    return said and np.bincount(entries.rows, entries.values).max(initial=0) > 1.5
+    return bool(said and np.bincount(entries.rows, entries.values).max(initial=0) > 1.5)
 
 
 def _area(path: Any, edges: np.ndarray, rmf_path: Any) -> np.ndarray:
