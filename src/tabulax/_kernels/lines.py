@@ -22,23 +22,28 @@ def deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | flo
     # Under shard_map, `valid` also makes every array vary over the same mesh axes.
     usable &= valid & jnp.isfinite(positions)
     strengths = jnp.where(usable, strengths, 0)
-
-    # One more bin at either end catches the lines that are out of range.
-    totals = jnp.zeros(len(edges) + 1, strengths.dtype)
-    totals = totals.at[rank(edges, positions)].add(strengths, mode="promise_in_bounds")
-    flux = totals[1:-1]
-    if not sharp:
+    if sharp:
+        flux = whole_lines(rank(edges, positions), strengths, len(edges))
+    else:
         broad = usable & (sigma >= jnp.finfo(sigma.dtype).tiny)
-        flux += jnp.diff(
-            tails(_pairs(positions, sigma, jnp.where(valid, edges, 0), broad), strengths)
-        )
+        places, pairs = locate(positions, sigma, jnp.where(valid, edges, 0), broad)
+        (crossed,) = tails(pairs, [(strengths, 0)])
+        flux = whole_lines(places, strengths, len(edges)) + jnp.diff(crossed)
     return jnp.where(valid, flux, jnp.nan)
 
 
-def _pairs(positions: Array, sigma: Array, edges: Array, broad: Array) -> Pairs:
-    """The edges within reach of each broad line."""
-    positions, sigma = jnp.where(broad, positions, 0), jnp.where(broad, sigma, 1)
+def whole_lines(places: Array, strengths: Array, n_edges: int) -> Array:
+    """The flux in each bin, given how many edges are at or below each line."""
+    # One more bin at either end catches the lines that are out of range.
+    totals = jnp.zeros(n_edges + 1, strengths.dtype)
+    return totals.at[places].add(strengths, mode="promise_in_bounds")[1:-1]
+
+
+def locate(positions: Array, sigma: Array, edges: Array, broad: Array) -> tuple[Array, Pairs]:
+    """How many edges are at or below each line, and the edges within reach of each broad one."""
+    centres, sigma = jnp.where(broad, positions, 0), jnp.where(broad, sigma, 1)
     # However narrow a line is, it reaches an edge that it lies on.
-    reach = REACH[sigma.dtype.name] * sigma + jnp.finfo(sigma.dtype).eps * jnp.abs(positions)
-    first, end = jnp.split(rank(edges, jnp.concatenate([positions - reach, positions + reach])), 2)
-    return Pairs(first, jnp.where(broad, end - first, 0), positions, sigma, edges)
+    reach = REACH[sigma.dtype.name] * sigma + jnp.finfo(sigma.dtype).eps * jnp.abs(centres)
+    queries = jnp.concatenate([positions, centres - reach, centres + reach])
+    places, first, end = jnp.split(rank(edges, queries), 3)
+    return places, Pairs(first, jnp.where(broad, end - first, 0), centres, sigma, edges)

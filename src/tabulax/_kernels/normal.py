@@ -1,41 +1,60 @@
-"""The normal distribution's tail and density, out to where they fall below rounding."""
+"""The normal distribution's tail and density, out to where they fall below rounding.
+
+Within that reach the eighth root of each is gentle enough to be one polynomial, good to a few
+roundings of the peak. That costs a fraction of XLA's exp and erfc.
+"""
 
 import math
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.polynomial import Chebyshev, Polynomial
 
 REACH = {"float32": 6.0, "float64": 8.0}  # in sigmas
-DEGREE = {"float32": 8, "float64": 17}
+DEGREE = {"float32": 11, "float64": 23}
 
 
-def tail_and_density(z: Array) -> tuple[Array, Array]:
-    """The area beyond each z >= 0, with its own relative precision, and the density there.
+def profile(order: int, offset: Array, per_sigma: Array, weight: Array) -> Array:
+    """`weight` times a derivative of the CDF in z = offset * per_sigma; zero beyond the reach.
 
-    Within the reach their ratio is one polynomial, so the two share an exponential. That costs
-    half as much as XLA's erfc, which evaluates each of its branches.
+    Order 0 is the CDF less a unit step at 0, so that both tails are small numbers.
     """
-    reach = REACH[z.dtype.name]
-    density = jnp.exp(-0.5 * z * z) * (2 * math.pi) ** -0.5
-    near = jnp.minimum(z, reach)
-    t = (3 * near - reach) / (near + reach)  # from -1 to 1
-    ratio = jnp.zeros_like(z)
-    for coefficient in _mills_ratio(z.dtype.name):
-        ratio = ratio * t + coefficient
-    return density * ratio, density
+    dtype = offset.dtype.name
+    z = offset * per_sigma
+    within = jnp.abs(z) < REACH[dtype]
+    z, weight = jnp.where(within, z, 0), jnp.where(within, weight, 0)
+    if order == 0:
+        tail = _polynomial(_root_of_tail(dtype), jnp.abs(z)) ** 8
+        return jnp.where(offset > 0, -tail, tail) * weight
+    series = [0, weight / _polynomial(_root_of_inverse_density(dtype), z * z) ** 8]
+    for k in range(1, order):
+        series.append(-z * series[k] - (k - 1) * series[k - 1])
+    return series[order]
+
+
+def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
+    """Estrin's scheme. Unlike Horner's, its steps need not wait for each other."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = [a + b * x for a, b in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    return _polynomial([*pairs, *coefficients[2 * len(pairs) :]], x * x)
+
+
+def _root_of_inverse_density(dtype: str) -> list[float]:
+    """The Taylor series in z², lowest power first."""
+    return [(2 * math.pi) ** (1 / 16) / 16**k / math.factorial(k) for k in range(DEGREE[dtype])]
 
 
 @cache
-def _mills_ratio(dtype: str) -> list[float]:
-    """Tail over density as a polynomial in t, highest power first."""
-    from scipy.special import erfcx
-
-    def ratio(t: np.ndarray) -> np.ndarray:
-        z = REACH[dtype] * (1 + t) / (3 - t)
-        return math.sqrt(math.pi / 2) * erfcx(z / math.sqrt(2))
-
-    t = np.cos(np.linspace(0, np.pi, 200))
-    series = np.polynomial.chebyshev.chebfit(t, ratio(t), DEGREE[dtype])
-    return np.polynomial.chebyshev.cheb2poly(series)[::-1].tolist()
+def _root_of_tail(dtype: str) -> list[float]:
+    """A fit in z, lowest power first, whose error falls with the tail's square root."""
+    z = REACH[dtype] * (1 + np.cos(np.linspace(0, np.pi, 400))) / 2
+    root = np.array([math.erfc(x / math.sqrt(2)) / 2 for x in z]) ** (1 / 8)
+    fit = Polynomial([0.0])
+    for _ in range(2):  # the second round makes up for the rounding in the change of basis
+        fit += Chebyshev.fit(z, root - fit(z), DEGREE[dtype], w=root**3).convert(kind=Polynomial)
+    return fit.coef.tolist()

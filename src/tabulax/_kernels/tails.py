@@ -9,6 +9,8 @@ the transpose visits the same pairs, so each of its rules is the primitive again
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
@@ -17,12 +19,12 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tabulax._kernels.normal import tail_and_density
+from tabulax._kernels import normal
 from tabulax._kernels.search import take
 
-TILE = 6  # consecutive edges that one line takes at a time
-CHUNK = 8192  # the most tiles worked on together
-BLOCK = 65536  # lines whose tiles are numbered together
+TILE = 12  # consecutive edges that one line takes at a time
+CHUNK = 4096  # the most tiles worked on together
+BLOCK = 16384  # lines whose tiles are numbered together
 
 
 class Pairs(NamedTuple):
@@ -35,9 +37,12 @@ class Pairs(NamedTuple):
     edges: Array
 
 
-def tails(pairs: Pairs, strengths: Array) -> Array:
-    """At each edge, the flux that broadening has moved across it from right to left."""
-    return _apply(pairs, [(strengths, 0)], to_edges=True)[0]
+def tails(pairs: Pairs, terms: Sequence[tuple[Array, int]]) -> list[Array]:
+    """For each (strengths, order), the lines' sum at each edge, all in one pass.
+
+    Order 0 is the flux that broadening has moved across the edge from right to left.
+    """
+    return _apply(pairs, terms, to_edges=True)
 
 
 def _apply(pairs: Pairs, terms: Sequence[tuple[Array, int]], to_edges: bool) -> list[Array]:
@@ -53,15 +58,6 @@ def _split(operands: Sequence[Any]) -> tuple[Pairs, Sequence[Any]]:
     return Pairs(*operands[:n]), operands[n:]
 
 
-def _profiles(offset: Array, sigma: Array, orders: Sequence[int]) -> list[Array]:
-    z = jnp.clip(offset / sigma, -40, 40)  # the density is zero by then, and stays so times z
-    tail, density = tail_and_density(jnp.abs(z))
-    series = [jnp.where(offset > 0, -tail, tail), density]
-    for k in range(1, max(orders)):
-        series.append(-z * series[k] - (k - 1) * series[k - 1])
-    return [series[k] for k in orders]
-
-
 def _evaluate(*operands: Array, orders: tuple[int, ...], to_edges: bool) -> list[Array]:
     pairs, vectors = _split(operands)
     target = pairs.edges if to_edges else pairs.positions
@@ -73,7 +69,7 @@ def _evaluate(*operands: Array, orders: tuple[int, ...], to_edges: bool) -> list
     first, count, positions, sigma, edges = (array.ravel() for array in pairs)
     vectors = [vector.ravel() for vector in vectors]
     if to_edges:
-        count = jnp.where(jnp.stack([vector != 0 for vector in vectors]).any(0), count, 0)
+        count = jnp.where(reduce(or_, [vector != 0 for vector in vectors]), count, 0)
     else:
         vectors = [jnp.pad(vector, (0, TILE)) for vector in vectors]
     flat = Pairs(first + member * n_edges, count, positions, sigma, jnp.pad(edges, (0, TILE)))
@@ -93,26 +89,28 @@ def _sum_over_tiles(
     def add_block(sums: list[Array], item: tuple[Array, Array]) -> tuple[list[Array], None]:
         first_line, tiles = item
         ends = jnp.cumsum(tiles, dtype=jnp.int32)
+        starts, last = ends - tiles, jnp.minimum(block, n_lines - first_line) - 1
 
-        def add_chunk(index: Array, sums: list[Array]) -> list[Array]:
-            tile = index * chunk + jnp.arange(chunk, dtype=jnp.int32)
-            owner = jnp.minimum(_owners(ends - index * chunk, chunk), block - 1)
+        def add_chunk(index: Array, state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+            ended, sums = state
             # Tiles past the block's last lie beyond their line's count, and add nothing.
-            skipped = (tile - take(ends - tiles, owner)) * TILE
-            line = first_line + owner
-            return _add_tiles(sums, pairs, vectors, orders, to_edges, line, skipped)
+            owner = jnp.minimum(ended + _count_up_to(ends - index * chunk, chunk), last)
+            tile = index * chunk + jnp.arange(chunk, dtype=jnp.int32)
+            line, skipped = first_line + owner, (tile - take(starts, owner)) * TILE
+            return owner[-1], _add_tiles(sums, pairs, vectors, orders, to_edges, line, skipped)
 
-        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // chunk), add_chunk, sums), None
+        state = jnp.zeros_like(ends[0]), sums
+        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // chunk), add_chunk, state)[1], None
 
     zeros = [jnp.zeros_like(pairs.edges if to_edges else pairs.positions) for _ in orders]
     first_lines = jnp.arange(0, n_lines, block, dtype=jnp.int32)
     return lax.scan(add_block, zeros, (first_lines, tiles.reshape(-1, block)))[0]
 
 
-def _owners(ends: Array, n: int) -> Array:
-    """For each of the tiles 0 to n - 1, how many lines have ended: cheaper than n searches."""
-    marks = jnp.zeros(n, jnp.int32).at[ends].add(1, mode="drop", wrap_negative_indices=False)
-    return jnp.sum(ends < 0, dtype=jnp.int32) + jnp.cumsum(marks, dtype=jnp.int32)
+def _count_up_to(numbers: Array, n: int) -> Array:
+    """For each k below n, how many of the numbers lie from 0 to k: cheaper than n searches."""
+    marks = jnp.zeros(n, jnp.int32).at[numbers].add(1, mode="drop", wrap_negative_indices=False)
+    return jnp.cumsum(marks, dtype=jnp.int32)
 
 
 def _add_tiles(
@@ -125,33 +123,32 @@ def _add_tiles(
     skipped: Array,
 ) -> list[Array]:
     """Add one tile of each of some lines, which starts `skipped` edges after the line's first."""
-    real = line < len(pairs.reach)
-    line = jnp.where(real, line, 0)
-    first, count, position, sigma = (take(array, line) for array in pairs[:4])
-    left = jnp.where(real, count - skipped, 0)
-    start = jnp.where(left > 0, first + skipped, 0)
-    reached = jnp.arange(TILE, dtype=jnp.int32)[:, None] < left[None, :]
-    profiles = _profiles(_tiles_at(pairs.edges, start) - position[None, :], sigma[None, :], orders)
+    first, count, position, sigma = (take(array, line)[:, None] for array in pairs[:4])
+    left = count - skipped[:, None]
+    start = jnp.where(left > 0, first + skipped[:, None], 0).astype(jnp.uint32)
+    reached = jnp.arange(TILE, dtype=jnp.int32)[None, :] < left
+    offset = _tiles_at(pairs.edges, start) - position
     added = []
-    for total, vector, profile in zip(sums, vectors, profiles, strict=True):
-        source = take(vector, line)[None, :] if to_edges else _tiles_at(vector, start)
-        terms = jnp.where(reached, source * profile, 0)
+    for total, vector, order in zip(sums, vectors, orders, strict=True):
+        source = take(vector, line)[:, None] if to_edges else _tiles_at(vector, start)
+        terms = normal.profile(order, offset, 1 / sigma, jnp.where(reached, source, 0))
         if to_edges:
             added.append(_add_at(total, start, terms))
         else:
-            # Written out, this sum is several times faster than a reduction over so few.
-            per_line = sum(terms[k] for k in range(TILE))
+            # A product is quicker than a reduction over so few.
+            per_line = jnp.dot(terms, jnp.ones(TILE, terms.dtype), precision="highest")
             added.append(total.at[line].add(per_line, mode="promise_in_bounds"))
     return added
 
 
 def _tiles_at(array: Array, start: Array) -> Array:
-    return take(array, start[None, :] + jnp.arange(TILE, dtype=jnp.int32)[:, None])
+    axes = lax.GatherDimensionNumbers((1,), (), (0,))
+    return lax.gather(array, start, axes, (TILE,), mode="promise_in_bounds")
 
 
 def _add_at(array: Array, start: Array, tiles: Array) -> Array:
     axes = lax.ScatterDimensionNumbers((1,), (), (0,))
-    return lax.scatter_add(array, start[:, None], tiles.T, axes, mode="promise_in_bounds")
+    return lax.scatter_add(array, start, tiles, axes, mode="promise_in_bounds")
 
 
 def _shapes(*operands: Any, orders: tuple[int, ...], to_edges: bool) -> list[Any]:
