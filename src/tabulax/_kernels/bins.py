@@ -16,6 +16,8 @@ from tabulax._kernels.search import take
 from tabulax._kernels.smooth import divide, finite_or, with_slope
 from tabulax._ragged.reduce import reduce_runs
 
+_BLOCK = 16
+
 
 class Segment(NamedTuple):
     left: Array
@@ -32,23 +34,38 @@ class Cuts(NamedTuple):
 
     It all follows from one search, so an edge that equals a knot is counted once, and is
     differentiated from the right.
+
+    Each segment has a slot: 2j + 2 if the first edge that cuts it is edge j, and 2j + 3 if it lies
+    whole in bin j. Slot 0 is below all the bins, and slot 1 has no width and is on the first edge.
     """
 
     knots: Array
     edges: Array
-    segment: Array  # the position of the last knot at most each edge, or -1
-    owner: Array  # the bin of each segment
-    uncut: Array  # whether the segment lies whole within that bin
+    slots: Array
+    segment: Array  # the segment that each edge cuts, if there is one; then some padding
 
     @classmethod
     def of(cls, knots: Array, edges: Array) -> "Cuts":
         """There must be two knots or more. A shorter row repeats its last."""
-        bins = len(edges) - 1
-        before = rank(edges, knots, strict=True)
-        knots_at = jnp.zeros(bins + 2, jnp.int32).at[before].add(1, mode="promise_in_bounds")
-        owner = before[:-1] - 1
-        uncut = (before[1:] == before[:-1]) & (owner >= 0) & (owner < bins)
-        return cls(knots, edges, jnp.cumsum(knots_at[:-1]) - 1, jnp.clip(owner, 0, bins - 1), uncut)
+        left, right = knots[:-1], knots[1:]
+        before = rank(edges, left, strict=True)
+        cut = take(edges, jnp.minimum(before, len(edges) - 1)) < right
+        reached = (left >= edges[0]) | (right > edges[0])
+        slots = (2 * before + cut.astype(jnp.int32) + reached.astype(jnp.int32)).astype(jnp.uint32)
+        room = (len(edges) // _BLOCK + 1) * _BLOCK
+        numbers = jnp.arange(len(slots), dtype=jnp.int32)
+        marks = jnp.zeros(2 * room + 2, jnp.int32).at[slots].set(numbers, mode="promise_in_bounds")
+        return cls(knots, edges, slots, _running_max(marks[2::2]))
+
+
+def _running_max(numbers: Array) -> Array:
+    """`lax.cummax` of whole blocks, taken side by side: on a CPU it is then vectorised."""
+    if len(numbers) <= _BLOCK**2:
+        return lax.cummax(numbers)
+    columns = numbers.reshape(-1, _BLOCK).T
+    most, within = lax.scan(lambda a, b: (jnp.maximum(a, b),) * 2, columns[0], columns)
+    earlier = jnp.pad(lax.cummax(most)[:-1], (1, 0))
+    return jnp.maximum(within, earlier[None]).T.ravel()
 
 
 def bin_sums(
@@ -59,11 +76,14 @@ def bin_sums(
     `data` has arrays with an entry for each segment, and `whole` may give their integrals.
     `piece` is told its bin only if the integrand differs `by_bin`.
     """
-    bins, count = len(cuts.edges) - 1, len(cuts.owner)
+    bins = len(cuts.edges) - 1
     segments = Segment(cuts.knots[:-1], cuts.knots[1:], data)
-    around = jax.tree.map(lambda a: take(a, jnp.clip(cuts.segment, 0, count - 1)), segments)
-    inside = (cuts.segment >= 0) & (cuts.segment < count)
-    numbers, owner = (jnp.arange(bins, dtype=jnp.int32), cuts.owner) if by_bin else (None, None)
+    around = jax.tree.map(lambda a: take(a, cuts.segment)[: bins + 1], segments)
+    inside = (cuts.edges >= cuts.knots[0]) & (cuts.edges < cuts.knots[-1])
+    numbers = owner = None
+    if by_bin:
+        numbers = jnp.arange(bins, dtype=jnp.int32)
+        owner = jnp.clip((cuts.slots.astype(jnp.int32) - 2) >> 1, 0, bins - 1)
 
     @jax.vmap
     def part(segment: Segment, low: Array, high: Array, bin: Any, used: Array) -> Array:
@@ -72,12 +92,13 @@ def bin_sums(
 
     edges = cuts.edges if by_bin else lax.stop_gradient(cuts.edges)
     head, tail = jax.tree.map(lambda a: a[:-1], around), jax.tree.map(lambda a: a[1:], around)
-    alone = cuts.segment[:-1] == cuts.segment[1:]
-    sums = part(head, edges[:-1], jnp.where(alone, edges[1:], head.right), numbers, inside[:-1])
-    sums += part(tail, tail.left, edges[1:], numbers, inside[1:] & ~alone)
+    end = jnp.where(edges[1:] < head.right, edges[1:], head.right)
+    sums = part(head, edges[:-1], end, numbers, inside[:-1])
+    sums += part(tail, tail.left, edges[1:], numbers, inside[1:] & (edges[:-1] < tail.left))
     if whole is None:
         whole = jax.vmap(piece)(segments, segments.left, segments.right, owner)
-    sums += reduce_runs(jnp.where(cuts.uncut, whole, 0), cuts.owner, bins, "sum")
+    by_slot = reduce_runs(whole, cuts.slots, 2 * bins + 6, "sum")
+    sums += by_slot[3:-3:2] + jnp.where(jnp.arange(bins, dtype=jnp.int32) == 0, by_slot[1], 0)
     sums = jnp.where(ascends(edges), sums, jnp.nan)
     # What moving an edge sweeps over is zero, but has all the derivatives, at far less cost.
     swept = 0 if by_bin else jnp.diff(part(around, edges, cuts.edges, None, inside))
@@ -101,7 +122,4 @@ def rebin(edges: Array, totals: Array, new_edges: Array) -> Array:
         return finite_or(old.data) * share + jnp.where(high > low, defect(old.data), 0)
 
     sums = bin_sums(Cuts.of(edges, new_edges), totals, piece, whole=totals)
-    # An old bin of no width that lies on the first new edge is inside, too.
-    on_edge = (edges[:-1] == new_edges[0]) & (edges[1:] == new_edges[0])
-    sums += jnp.pad(jnp.where(on_edge, totals, 0).sum(keepdims=True), (0, len(sums) - 1))
     return jnp.where(ascends(edges) & jnp.isfinite(edges[0] - edges[-1]), sums, jnp.nan)

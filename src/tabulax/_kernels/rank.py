@@ -1,9 +1,14 @@
 """Many queries among one sorted array that has no guide table, such as traced bin edges."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from tabulax._kernels.search import take
+
+# Adding this to a float32 rounds it into its own low bits: a conversion that is vectorised.
+_WHOLE = 2**23
 
 
 def rank(knots: Array, x: Array, strict: bool = False) -> Array:
@@ -18,12 +23,13 @@ def rank(knots: Array, x: Array, strict: bool = False) -> Array:
     lowest, width = lax.cond(log, _guess_by_logs, _guess, knots, x)
     steps = 32 - lax.clz(width)
 
-    def halve(step: Array, count: Array) -> Array:
-        more = jnp.minimum(count + (1 << (steps - 1 - step)), len(knots))
-        knot = take(knots, more - 1)
-        return jnp.where(knot < x if strict else knot <= x, more, count)
+    def advance(count: Array, stride: Any) -> Array:
+        knot = take(knots, jnp.minimum(count + (stride - 1), len(knots) - 1))
+        return count + stride * (knot < x if strict else knot <= x).astype(jnp.int32)
 
-    return lax.fori_loop(jnp.int32(0), steps, halve, lowest)
+    # The last step is often the only one. Outside the loop, it fuses with what follows.
+    count = lax.fori_loop(jnp.int32(1), steps, lambda k, c: advance(c, 1 << (steps - k)), lowest)
+    return jnp.minimum(advance(count, 1), len(knots))
 
 
 def _guess_by_logs(knots: Array, x: Array) -> tuple[Array, Array]:
@@ -37,10 +43,17 @@ def _guess(knots: Array, x: Array, blur: int = 0) -> tuple[Array, Array]:
     """
     n, first, last = len(knots), knots[0], knots[-1]
     rate = (n - 1) / (last - first)
-    error = jnp.abs((knots - first) * rate - jnp.arange(n, dtype=knots.dtype)).max()
+
+    def position(x: Array) -> Array:
+        return ((x - first) * rate).astype(jnp.float32)
+
+    # Sizes are in the order of their bits, NaN last, and integers are quicker to compare.
+    misses = jnp.abs(position(knots) - jnp.arange(n, dtype=jnp.float32))
+    error = misses.view(jnp.int32).max().view(jnp.float32) + 2 * n / _WHOLE
     size = jnp.maximum(jnp.abs(first), jnp.abs(last)) + blur
-    error += 8 * jnp.finfo(knots.dtype).eps * (1 + size * rate + n)
-    useful = (2 * error < n) & (rate > 0)  # not so with infinite knots
-    lowest = jnp.ceil((x - first) * rate - error)
-    lowest = jnp.minimum(jnp.where(useful & (lowest > 0), lowest, 0), n).astype(jnp.int32)
-    return lowest, jnp.where(useful, 2 * error + 1, n).astype(jnp.int32)
+    error += (8 * jnp.finfo(knots.dtype).eps * (1 + size * rate + n)).astype(jnp.float32)
+    useful = (2 * error < n) & (rate > 0) & (n < _WHOLE)  # not so with infinite knots
+    lowest = position(x) + jnp.where(useful, 0.5 - error, jnp.nan)
+    lowest = jnp.minimum(jnp.where(lowest > 0, lowest, 0), n)
+    rounded = (lowest + _WHOLE).view(jnp.int32) & (_WHOLE - 1)
+    return rounded, jnp.where(useful, 2 * error + 1, n).astype(jnp.int32)
