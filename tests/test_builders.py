@@ -93,6 +93,7 @@ def columns(axes=("a", "b"), values="v", **changes):
     return tx.from_columns(data, axes, values, **options)
 
 
+UNEVEN = [[1, 2], [3]]
 ROW = {"x": [0, 1], "y": [1, 2]}
 BAD = [
     (lambda: columns(v=[1, 2, 3]), r"unequal lengths.*'v': 3"),
@@ -111,6 +112,10 @@ BAD = [
     (lambda: tx.from_rows({1: {2: ROW}}, ["m"]), "nested more deeply"),
     (lambda: tx.from_rows({1: ROW, 2: {"x": [0, 1]}}, ["m", "x"]), "m=2 has no 'y'"),
     (lambda: tx.from_rows({1: ROW, "two": ROW}, ["m", "x"]), "mix text and numbers"),
+    (lambda: tx.from_rows({1: {"x": [0, 1], "y": UNEVEN}}, ["m", "x"]), "'y' is not a rectangular"),
+    (lambda: tx.from_rows({1: {"y": UNEVEN}}, ["m"]), "'y' is not a rectangular"),
+    (lambda: tx.from_rows({1: {"y": UNEVEN}}, ["m", "x"]), "no column for axis 'x'"),
+    (lambda: tx.from_columns({"x": [0, 1], "y": [UNEVEN] * 2}, "x"), "'y' is not a rectangular"),
     (lambda: tx.from_rows({}, ["m", "x"]), "no rows|too many"),
     (lambda: columns(axes=["a", "a"]), "used twice"),
     (lambda: columns(v=list("wxyz")), "real numbers"),

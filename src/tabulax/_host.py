@@ -86,7 +86,7 @@ def in_one_unit(
 ) -> tuple[list[Any], str | None]:
     """Arrays in one unit, by default the first one's, and that unit."""
     found = unit_of(pieces)
-    if found is not None and any(unit_of(piece) is None and np.size(piece) for piece in pieces):
+    if found is not None and any(unit_of(p) is None and as_array(p, what).size for p in pieces):
         raise TableError(f"only some of {what} has a unit: give all of it one, or none")
     unit = found if unit is None else unit
     return [in_unit(piece, unit, what) for piece in pieces], unit

@@ -67,6 +67,16 @@ def test_fixed_edges_and_saving(plasma, tmp_path):
         assert_close(fixed(0.7, abundance), expected)
 
 
+def test_a_saved_plasma_loads_in_part(plasma, tmp_path):
+    tx.save(plasma, tmp_path / "plasma.h5")
+    kT = np.asarray(plasma.temperatures)
+    part = tx.load(tmp_path / "plasma.h5", select={"KT": (kT[1:3].mean(), None)})
+    np.testing.assert_array_equal(part.temperatures, kT[1:])
+    assert_close(part(EDGES, kT=kT[1:3].mean()), plasma(EDGES, kT=kT[1:3].mean()))
+    with pytest.raises(tx.TableError, match="names 'energy', but the names are 'kT'"):
+        tx.load(tmp_path / "plasma.h5", select={"energy": (1, 2)})
+
+
 def test_a_selection_answers_as_before_or_not_at_all(files):
     plasma = tx.astro.read_apec(*files, select={"kT": (0.6, 1.5), "energy": (1, 5)})
     np.testing.assert_array_equal(plasma.temperatures, [0.5, 1, 2])

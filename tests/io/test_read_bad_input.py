@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 import warnings
 
 import h5py
@@ -169,6 +171,32 @@ def test_a_pickle_codec_is_refused(tmp_path):
     changed = json.loads(metadata.read_text()) | {"compressor": {"id": "pickle"}}
     metadata.write_text(json.dumps(changed))
     refused(tmp_path / "a", "pickle", "x")
+
+
+READ_EACH = """
+import sys, tabulax as tx
+for path in sys.argv[1:]:
+    try:
+        tx.read_columns(path)
+    except tx.TableError:
+        print("refused")
+"""
+
+
+def test_damage_that_would_crash_or_hang_the_hdf5_library(samples, tmp_path):
+    with h5py.File(write_h5(tmp_path / "a", x=[0.0, 1.0], v=[2.0, 3.0]), "a") as file:
+        file["x"].make_scale()
+        file["v"].dims[0].attach_scale(file["x"])
+        file["v"].attrs["DIMENSION_LABELS"] = 7
+    with h5py.File(write_h5(tmp_path / "b", v=[2.0, 3.0]), "a") as file:
+        file["v"].attrs["DIMENSION_LIST"] = np.arange(9)
+    rows = samples["h5-vlen"].read_bytes()
+    heap = rows.index(b"GCOL") + 16
+    (tmp_path / "c").write_bytes(rows[:heap] + bytes(16) + rows[heap + 16 :])
+    (tmp_path / "d").write_bytes(rows.replace(b"\x19\0\0\0\x10", b"\x19\x02\0\0\x10"))
+    command = [sys.executable, "-c", READ_EACH, *tmp_path.iterdir()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout.split()) == (0, ["refused"] * 4), done.stderr
 
 
 @settings(max_examples=150)

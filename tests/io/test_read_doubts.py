@@ -3,8 +3,11 @@
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
-from file_samples import write_h5
+from astropy.io import fits
+from file_samples import table_hdu, write_h5
+from scipy.io import netcdf_file
 
 import tabulax as tx
 
@@ -101,3 +104,68 @@ def test_numbers_beyond_a_declared_valid_range_are_missing(tmp_path, attrs):
     with h5py.File(write_h5(tmp_path / "a", v=np.array([-1, 50, 51])), "a") as file:
         file["v"].attrs.update(attrs | {"scale_factor": 2.0})
     np.testing.assert_array_equal(tx.read_columns(tmp_path / "a")["v"], [np.nan, 100, np.nan])
+
+
+def indexed_hdus(path, **pointer):
+    """HDUs 2, 3 and 4 hold the rows of m = 10, 20 and 30, which the index lists otherwise."""
+    rows = [table_hdu(f"T{m:.0f}", x=("D", X), y=("D", X * m)) for m in Y]
+    index = table_hdu("INDEX", m=("D", Y[[2, 0, 1]]), **pointer)
+    fits.HDUList([fits.PrimaryHDU(), index, *rows]).writeto(path)
+    return path
+
+
+@pytest.mark.parametrize("first", [0, 1, 2, 3])
+@pytest.mark.parametrize(("name", "form"), [("HDU", "J"), ("EXT_NUM", "E")])
+def test_an_index_may_count_hdus_from_anywhere(first, name, form, tmp_path):
+    path = indexed_hdus(tmp_path / "a", **{name: (form, first + np.array([2, 0, 1]))})
+    np.testing.assert_array_equal(tx.read(path, ["m", "x"], "y").values, np.outer(Y, X))
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    [{"HDU": ("J", [9, 2, 3])}, {"ID": ("J", [3, 1, 2])}, {"table": ("3A", ["T3O", "T10", "T20"])}],
+)
+def test_an_index_that_only_seems_to_point_is_doubtful(pointer, tmp_path):
+    with pytest.warns(tx.TableWarning, match="does not match them"):
+        tx.read(indexed_hdus(tmp_path / "a", **pointer), ["m", "x"], "y")
+
+
+def test_an_index_may_give_the_numbers_in_the_names_of_groups(tmp_path):
+    arrays = {f"track{n}/{k}": X * (m if k == "y" else 1) for n, m in enumerate(Y) for k in "xy"}
+    path = write_h5(tmp_path / "a", m=Y[[2, 0, 1]], track=[2, 0, 1], **arrays)
+    np.testing.assert_array_equal(tx.read(path, ["m", "x"], "y").values, np.outer(Y, X))
+    path = write_h5(tmp_path / "b", m=Y, extinction=[2, 0, 1], **arrays)
+    np.testing.assert_array_equal(tx.read(path, ["m", "x"], "y").values, np.outer(Y, X))
+
+
+def write_netcdf3(path, kind, stored, **attrs):
+    with netcdf_file(path, "w") as file:
+        file.createDimension("x", 3)
+        file.createVariable("x", "d", ["x"])[:] = X
+        variable = file.createVariable("v", kind, ["x"])
+        variable[:] = stored
+        for key, value in attrs.items():
+            setattr(variable, key, value)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kind", "fill"),
+    [("h", -32767), ("i", -2147483647), ("f", 9.96921e36), ("d", 9.969209968386869e36)],
+)
+def test_cells_that_netcdf_never_wrote_are_missing(kind, fill, tmp_path):
+    path = write_netcdf3(tmp_path / "a", kind, [10, fill, 30], scale_factor=0.1)
+    np.testing.assert_allclose(tx.read_columns(path)["v"], [1, np.nan, 3])
+    dataset = xr.load_dataset(path, engine="scipy")
+    assert not tx.from_xarray(dataset, "x", "v")(x=1.5) > -np.inf
+    path = write_netcdf3(tmp_path / "b", kind, [10, fill, 30], _FillValue=np.array(10, kind))
+    np.testing.assert_allclose(tx.read_columns(path)["v"], [np.nan, fill, 30], rtol=1e-6)
+
+
+def test_the_default_fill_of_bytes_may_be_a_number(tmp_path):
+    path = write_netcdf3(tmp_path / "a", "b", [1, -127, 3])
+    with pytest.warns(tx.TableWarning, match="-127.*fill="):
+        assert tx.read_columns(path)["v"].tolist() == [1, -127, 3]
+    np.testing.assert_array_equal(tx.read_columns(path, fill=-127)["v"], [1, np.nan, 3])
+    in_memory = xr.DataArray(np.uint8([0, 255, 1]), {"x": X})
+    assert tx.from_xarray(in_memory).values.tolist() == [0, 255, 1]

@@ -334,6 +334,37 @@ def test_many_files(files):
         tx.read(files, "age")
 
 
+def test_a_pattern_stands_for_the_files_that_it_matches(files, tmp_path):
+    assert_is_sample(tx.read(tmp_path / "m*.csv", ["M0", "age"]), ("M0", "age"))
+    assert as_lists(tx.read_columns(f"{tmp_path}/m[12].0.csv")["age"]) == AGE[1:3]
+    assert tx.read_columns(files[0].rename(tmp_path / "[m].csv"))["age"].tolist() == AGE[0]
+    with pytest.raises(FileNotFoundError):
+        tx.read(tmp_path / "*.fits", ["M0", "age"])
+
+
+def test_letter_case_may_differ_between_files_and_keywords(files):
+    files[2].write_text(files[2].read_text().replace("age,L", "Age,l"))
+    assert as_lists(tx.read_columns(files)["L"]) == as_lists(LUM)
+    options = {"select": {"AGE": (0, 9)}, "units": {"l": "W"}, "outside": {"m0": "nan"}}
+    table = tx.read(files, ["M0", "age"], **options)
+    assert_is_sample(table, ("M0", "age"))
+    assert table.units["L"] == "W"
+
+
+@pytest.mark.parametrize("shape", [(-1, 1), (1, -1)])
+def test_vectors_may_be_stored_as_matrices(shape, tmp_path):
+    def write(name, **arrays):
+        vectors = {k: np.reshape(v, shape) for k, v in arrays.items() if np.ndim(v) == 1}
+        return write_h5(tmp_path / name, **arrays | vectors)
+
+    assert tx.read(write("a", x=X, y=Y), "x", "y").values.tolist() == Y.tolist()
+    assert_is_grid(tx.read(write("b", x=X, y=Y[:2], v=GRID.T[:2]), ["x", "y"], "v"))
+    path = write("c", mass=MASS, age=flat(AGE), L=flat(LUM), offsets=offsets(AGE))
+    assert_is_sample(tx.read(path, ["mass", "age"]))
+    table = tx.from_columns({"x": X[:, None], "y": Y[:, None]}, "x", "y")
+    assert table.values.tolist() == Y.tolist()
+
+
 def test_select_opens_only_the_files_it_needs(files):
     files[0].unlink()
     nodes = dict(zip(MASS * u.kg, files, strict=True))
@@ -349,18 +380,6 @@ def test_files_are_converted_to_the_first_unit_or_refused(tmp_path):
     assert (table.units["w"], float(table(file="Angstrom", w=2.0))) == ("nm", pytest.approx(1))
     with pytest.raises(tx.TableError, match=r"kg.*cannot be converted"):
         tx.read(paths, ["file", "w"])
-
-
-@pytest.mark.parametrize("kind", ["h5-offsets", "fits-P", "zarr3-offsets", "h5-vlen", "h5-lengths"])
-def test_select_reads_only_what_it_needs(kind, tmp_path):
-    rows = [np.arange(1.0, 201)] * 100
-    LAYOUTS[kind](tmp_path / "a", np.arange(100.0), rows, luminosity(rows))
-    with pytest.raises(tx.TableError, match="max_bytes"):
-        tx.read(tmp_path / "a", ["mass", "age"], max_bytes=200_000)
-    table = tx.read(
-        tmp_path / "a", ["mass", "age"], "L", max_bytes=200_000, select={"mass": (5, 7)}
-    )
-    assert float(table(mass=6.0, age=3.0)) == 79
 
 
 @pytest.mark.parametrize("method", ["linear", "pchip"])

@@ -95,6 +95,41 @@ def test_names_supply_or_replace_the_header(head, tmp_path):
         columns_of(head + CSV[4:], tmp_path, names=["T"])
 
 
+BODY = "0.5 2.5\n1.5 3.5\n2.5 4.5\n3.5 5.5\n"
+
+
+@pytest.mark.parametrize("head", ["4\n", "4\nx y\n", "x y\n4\n", "4 2\nx y\n", "# x y\n2 2 1\n"])
+def test_a_line_that_plainly_gives_the_size_is_skipped(head, tmp_path):
+    names = None if "x" in head else ["x", "y"]
+    assert columns_of(head + BODY, tmp_path, names=names)["x"].tolist() == [0.5, 1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("head", ["4 2", "2 4", "2 2", "4 0.6", "100 2", "A title here\n4 2"])
+def test_a_size_line_as_wide_as_the_table_is_no_record(head, tmp_path):
+    with pytest.warns(tx.TableWarning, match="size of the table.*if it is a record"):
+        columns = columns_of(f"{head}\n{BODY}", tmp_path, names=["x", "y"])
+    assert columns["x"].tolist() == [0.5, 1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["0 0\n" + BODY, "4.0 2\n" + BODY, "3 7\n2 8\n1 9\n0 5\n", "1 2\n3 4\n5 6\n", "9 1\n" + BODY],
+)
+def test_a_first_record_of_integers_is_kept(content, tmp_path):
+    columns = columns_of(content, tmp_path, names=["x", "y"])
+    assert columns["x"].tolist() == np.loadtxt(content.splitlines())[:, 0].tolist()
+
+
+def test_a_point_that_could_mark_thousands(tmp_path):
+    with pytest.warns(tx.TableWarning, match="line 2 has '1.000'.*thousands"):
+        assert columns_of("T;L\n1.000;3\n2.500;4\n", tmp_path)["T"].tolist() == [1, 2.5]
+    for delimiter in ";\t":
+        with pytest.raises(tx.TableError, match=r"line 4 has '1\.000'.*thousands"):
+            columns_of("T;L\n250;1\n500;2\n1.000;3\n".replace(";", delimiter), tmp_path)
+    for clean in ("T;L\n1.000;0.125\n", "T;L\n1.0000;2.500\n", "T L\n1.000 2.500\n"):
+        assert columns_of(clean, tmp_path)["T"].tolist() == [1]
+
+
 def test_labels_gaps_and_sentinels(tmp_path):
     text = 'ion,x,y\nNa,1,-9999\n"Fe, II",2,\n"C\nIV",3,NA\nO,4,***\nN,5,7\n'
     columns = columns_of(text, tmp_path, fill=[-9999, "***"])

@@ -128,10 +128,15 @@ def _holds_uneven_rows(data: Any) -> bool:
     if (
         not (objects or isinstance(data, list | tuple))
         or not len(data)
-        or not np.ndim(next(iter(data)))
+        or not length_of(next(iter(data)))
     ):
         return False
-    return objects or len({np.shape(row)[:1] for row in data}) > 1
+    return objects or len(set(map(length_of, data))) > 1
+
+
+def length_of(data: Any) -> tuple[int, ...]:
+    """The first dimension, if there is one. NumPy refuses to tell that of an uneven list."""
+    return (len(data),) if isinstance(data, list | tuple) else np.shape(data)[:1]
 
 
 def _aligned(read: dict[str, tuple[Any, Any]], axes: list[str]) -> Records:
@@ -144,6 +149,9 @@ def _aligned(read: dict[str, tuple[Any, Any]], axes: list[str]) -> Records:
     if not counts[axes[0]]:
         raise TableError("the columns are empty")
 
+    if read[axes[0]][1] is None and read[axes[0]][0].shape[1:] == (1,):  # columns, as matrices
+        thin = [name for name, (data, n) in read.items() if n is None and data.shape[1:] == (1,)]
+        read = read | {name: (read[name][0][:, 0], None) for name in thin}
     inner = [name for name in axes if read[name][1] is not None or read[name][0].ndim > 1]
     lengths = None
     single, rows = {}, {}

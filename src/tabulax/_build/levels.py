@@ -72,7 +72,7 @@ def group(unsorted: Level, parent: np.ndarray, parents: int, *, keep_repeats: bo
 
 
 def sorting(knots: np.ndarray, parent: np.ndarray, parents: int) -> Any:
-    """The order by parent, then knot. A descending row is reversed, so its jumps keep their sides."""
+    """The order by parent, then knot. A falling row is reversed, so its jumps keep their sides."""
     grouped = bool((parent[1:] >= parent[:-1]).all())
     order = np.arange(len(knots)) if grouped else np.argsort(parent, kind="stable")
     knots, parent = (knots, parent) if grouped else (knots[order], parent[order])

@@ -8,7 +8,17 @@ import jax
 import numpy as np
 
 from tabulax._errors import TableError, warn
-from tabulax._host import X64, as_array, as_float, float_dtype, in_unit, is_real, is_traced, overflows, unit_of
+from tabulax._host import (
+    X64,
+    as_array,
+    as_float,
+    float_dtype,
+    in_unit,
+    is_real,
+    is_traced,
+    overflows,
+    unit_of,
+)
 from tabulax._kernels.stencil import Rule
 from tabulax._table import options
 from tabulax._table.chain import Column, Form
@@ -91,7 +101,9 @@ def _fitting(stored: dict[Column, Any]) -> dict[Column, Any]:
     if len(large) == len(stored):
         return stored
     for column in large:
-        warn(f"column {column.name!r} overflows {dtype} and is left out: {LOG_REMEDY}, or use {X64}")
+        warn(
+            f"column {column.name!r} overflows {dtype} and is left out: {LOG_REMEDY}, or use {X64}"
+        )
     return {column: values for column, values in stored.items() if column not in large}
 
 

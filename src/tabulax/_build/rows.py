@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from tabulax._build.columns import as_mapping, finish, read_records, sort_records
+from tabulax._build.columns import as_mapping, finish, length_of, read_records, sort_records
 from tabulax._build.plan import Options
 from tabulax._errors import TableError, listing
-from tabulax._host import as_array, in_one_unit, is_traced, unit_of
-from tabulax._ragged import Ragged, as_ragged
+from tabulax._host import as_array
+from tabulax._ragged import as_ragged
 from tabulax._table.options import Method, Outside, Scale
 from tabulax._table.table import Table
 
@@ -59,18 +57,24 @@ def from_rows(
     for key, row in found:
         absent = [name for name in wanted if name not in row]
         if absent and (row or not inner):
-            raise TableError(f"the row at {_where(outer, key)} has no {listing(absent)}: it has {listing(row)}")
+            raise TableError(
+                f"the row at {_where(outer, key)} has no {listing(absent)}: it has {listing(row)}"
+            )
         if inner:
             _check_lengths({name: row[name] for name in wanted if row}, _where(outer, key))
 
-    columns: dict[str, Any] = {name: _keys([key[k] for key, _ in found], name) for k, name in enumerate(outer)}
+    columns: dict[str, Any] = {
+        name: _keys([key[k] for key, _ in found], name) for k, name in enumerate(outer)
+    }
     for name in wanted:
         entries = [row.get(name, []) for _, row in found]
-        if inner and all(np.ndim(entry) for entry in entries):
+        if inner and all(map(length_of, entries)):
             columns[name] = as_ragged(entries, f"column {name!r}")
         else:
             columns[name] = _stacked(entries, name)
-    plan, records = read_records(columns, axes, values, Options(method, outside, scale, layout, units, attrs))
+    plan, records = read_records(
+        columns, axes, values, Options(method, outside, scale, layout, units, attrs)
+    )
     return finish(plan, *sort_records(records, plan, missing), named=values is not None)
 
 
@@ -79,10 +83,14 @@ def _has_columns(row: Any) -> bool:
     return isinstance(row, Mapping) or hasattr(row, "columns") or bool(structured)
 
 
-def _leaves(node: Any, axes: list[str], keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _leaves(
+    node: Any, axes: list[str], keys: tuple[Any, ...]
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each row, with the keys that lead to it."""
     rest = axes[len(keys) :]
-    if len(keys) > len(axes) or (not rest and isinstance(node, Mapping) and any(map(_has_columns, node.values()))):
+    if len(keys) > len(axes) or (
+        not rest and isinstance(node, Mapping) and any(map(_has_columns, node.values()))
+    ):
         raise TableError(f"the rows are nested more deeply than the axes {listing(axes)}")
     if not rest or (_has_columns(node) and (not isinstance(node, Mapping) or rest[0] in node)):
         yield keys, node
@@ -93,12 +101,14 @@ def _leaves(node: Any, axes: list[str], keys: tuple[Any, ...]) -> Iterator[tuple
         yield keys, node
         return
     columns = isinstance(node, Mapping) and all(isinstance(key, str) for key in node)
-    columns = columns and bool(keys) and all(not _has_columns(v) and np.ndim(v) for v in node.values())
+    columns = (
+        columns and bool(keys) and all(not _has_columns(v) and length_of(v) for v in node.values())
+    )
     if columns or not isinstance(node, Mapping):
         held = f"the columns {listing(node)}" if columns else f"a {type(node).__name__}"
         raise TableError(
-            f"no column for axis {rest[0]!r} in the row at {_where(axes, keys)}, which holds {held}: "
-            "that name is wrong, or there are too many axes"
+            f"no column for axis {rest[0]!r} in the row at {_where(axes, keys)}, which holds "
+            f"{held}: that name is wrong, or there are too many axes"
         )
     for key, child in node.items():
         yield from _leaves(child, axes, keys + (key if isinstance(key, tuple) else (key,)))
@@ -109,7 +119,7 @@ def _where(axes: Sequence[str], keys: tuple[Any, ...]) -> str:
 
 
 def _check_lengths(row: Mapping[str, Any], where: str) -> None:
-    lengths = {name: len(data) for name, data in row.items() if isinstance(data, list) or np.ndim(data)}
+    lengths = {name: len(data) for name, data in row.items() if length_of(data)}
     if len(set(lengths.values())) > 1:
         raise TableError(f"the columns of the row at {where} have unequal lengths: {lengths}")
 
@@ -121,6 +131,8 @@ def _keys(keys: list[Any], name: str) -> Any:
 
 
 def _stacked(entries: list[Any], name: str) -> Any:
-    if len({np.shape(entry) for entry in entries}) > 1:
-        raise TableError(f"column {name!r} has unequal shapes from row to row, and no axis to lie along")
+    if len({as_array(entry, f"column {name!r}").shape for entry in entries}) > 1:
+        raise TableError(
+            f"column {name!r} has unequal shapes from row to row, and no axis to lie along"
+        )
     return entries

@@ -14,7 +14,8 @@ from tabulax._io.gather import Search
 from tabulax._io.guards import Budget, TooBig
 from tabulax._io.names import Catalogue
 from tabulax._io.plain import all_columns
-from tabulax._io.read import Opener, make_request
+from tabulax._io.read import Opener
+from tabulax._io.request import make_request
 from tabulax._io.source import Columns, Node
 from tabulax._io.store.api import is_ours, load
 from tabulax._io.suggest import suggest

@@ -1,24 +1,24 @@
 """From the fields a user named to what the builders take: a grid, or records with rows."""
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import combinations, product
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError, listing, warn
+from tabulax._errors import TableError
 from tabulax._io import delimiters
 from tabulax._io.arrays import blank
-from tabulax._io.names import absent, attached, match
+from tabulax._io.guards import progress
+from tabulax._io.names import absent, match
+from tabulax._io.placement import Dims, as_vector, frame_of, place
 from tabulax._io.request import Request
-from tabulax._io.source import UNDECLARED, Columns, Field, Index
+from tabulax._io.slots import UnequalRows, covering
+from tabulax._io.source import Columns, Field, Index
 from tabulax._ragged import Ragged
-
-# For each axis, the dimensions of a value array that it runs along.
-Placement = list[tuple[int, ...]]
-# For each dimension of the table's frame, a field's own dimension; None where it has none.
-Dims = tuple[int | None, ...]
+from tabulax._ragged.offsets import offsets_of, row_of_each
 
 
 class Grid(Columns):
@@ -32,29 +32,92 @@ def arrange(
 
     When the request names no values, `values` are candidates: those that do not fit are dropped.
     """
+    if _has_vectors_as_matrices(axes, values):
+        vector = cache(as_vector)
+        axes, values, others = (
+            {name: vector(field) for name, field in fields.items()}
+            for fields in (axes, values, others)
+        )
     axes, values = _divide_flat(axes, values, others, request)
-    frame, dims = _frame(axes, values, request)
-    fields = {name: axes.get(name) or values[name] for name in dims}
-    index = tuple(_needed(dim, axes, dims, request) for dim in range(len(frame)))
-    row_shape = tuple(frame[:-1])
-    frame = [size if at is None else len(at) for size, at in zip(frame, index, strict=True)]
+    shape, dims = frame_of(axes, values, request)
     spanned = [[dim for dim, own in enumerate(dims[name]) if own is not None] for name in axes]
-    separate = spanned == [[dim] for dim in range(len(frame))]
-    padded = len(frame) > 1 and (len(spanned[-1]) > 1 or isinstance(request.rows, str))
-    fill = request.sentinels(padded)
-    columns = Grid() if separate and len(frame) > 1 and request.dense and not padded else Columns()
-    for name, field in fields.items():
-        columns.add(name, blank(_read(field, dims[name], index), fill), field.unit)
-    if isinstance(columns, Grid):
-        for name, data in columns.items():
-            shape = (*frame, *data.shape[len(frame) :])
-            columns[name] = data.ravel() if name in axes else np.broadcast_to(data, shape)
-        return columns
-    if len(frame) > 1:
-        counts = _count_columns(others, row_shape, index, request) if padded else {}
-        _fold(columns, frame, dims, [*axes], counts, request)
-    _settle_rows(columns, [*axes], request)
-    return columns
+    padded = len(shape) > 1 and (len(spanned[-1]) > 1 or isinstance(request.rows, str))
+    # Padded rows are cut once their lengths are known.
+    index = [_needed(dim, axes, dims, request) for dim in range(len(shape) - padded)]
+    fields = {name: axes.get(name) or values[name] for name in dims}
+    frame = _Frame(fields, dims, shape, (*index, *[None] * padded), request.sentinels(padded))
+    separate = spanned == [[dim] for dim in range(len(shape))]
+    if len(shape) == 1:
+        columns = _records(frame, request)
+    elif separate and not padded and request.joined_in is None:
+        columns = Grid({n: frame.read(n).ravel() if n in axes else frame.spread(n) for n in dims})
+    else:
+        counts = _count_columns(others, frame, request) if padded else {}
+        columns = _folded(frame, counts, padded, request)
+    columns.units = {name: unit for name in columns if (unit := fields[name].unit)}
+    return columns if isinstance(columns, Grid) else _settled(columns, request)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Fields on the dimensions that the axes span, and the positions in each that are needed."""
+
+    fields: dict[str, Field]
+    dims: dict[str, Dims]
+    whole: list[int]
+    index: Index
+    fill: list[Any]
+
+    @property
+    def shape(self) -> list[int]:
+        return [n if at is None else len(at) for n, at in zip(self.whole, self.index, strict=True)]
+
+    def read(self, name: str) -> Any:
+        """A field with the frame's dimensions first, of size one where it lacks them."""
+        field, dims = self.fields[name], self.dims[name]
+        wanted = {own: at for own, at in zip(dims, self.index, strict=True) if own is not None}
+        data = blank(field.read(tuple(map(wanted.get, range(max(wanted) + 1)))), self.fill)
+        if field.ragged:
+            if len(dims) > 1:
+                raise TableError("variable-length and fixed-width rows cannot share an axis")
+            return data
+        data = np.moveaxis(data, [*wanted], range(len(wanted)))
+        return np.expand_dims(data, tuple(dim for dim, own in enumerate(dims) if own is None))
+
+    def spread(self, name: str) -> np.ndarray:
+        data = self.read(name)
+        return np.broadcast_to(data, (*self.shape, *data.shape[len(self.whole) :]))
+
+    def runs_along_rows(self, name: str) -> bool:
+        return self.dims[name][-1] is not None
+
+    def as_rows(self, name: str) -> np.ndarray:
+        """A field with a record for each row, and then the row's slots if it runs along them."""
+        *outer, _ = self.shape
+        data = self.read(name)
+        data = data if self.runs_along_rows(name) else data.squeeze(len(outer))
+        trailing = data.shape[len(outer) :]
+        return np.broadcast_to(data, (*outer, *trailing)).reshape(math.prod(outer), *trailing)
+
+    def at_slots(self, name: str, slots: np.ndarray) -> Ragged:
+        """Some slots of each row, with little else read."""
+        wanted, own, pieces = slots.reshape(self.shape), self.dims[name][0], []
+        first, *middle, _ = self.index
+        first = np.arange(len(wanted)) if first is None else first
+        chunk = len(wanted) if own is None else self.fields[name].chunk(own)
+        for rows, cut in progress(list(covering(wanted, chunk)), name):
+            box = replace(self, index=(first[rows], *middle, np.arange(cut.start, cut.stop)))
+            pieces.append(box.spread(name)[wanted[rows, ..., cut]])
+        return Ragged(np.concatenate(pieces), offsets_of(slots.sum(axis=1)))
+
+
+def _has_vectors_as_matrices(axes: dict[str, Field], values: dict[str, Field]) -> bool:
+    """Whether axes of one column or row are plain vectors, rather than a table's few rows."""
+    first = next(iter(axes.values()))
+    if first.shape[1:] == (1,) and first.shape[0] > 1:
+        return True
+    thin = any(as_vector(axis) is not axis for axis in axes.values())
+    return thin and not any(place(axes, value) for value in values.values())
 
 
 def chosen_marker(others: Mapping[str, Field], request: Request) -> str | None:
@@ -77,7 +140,7 @@ def _divide_flat(
     count = first.shape[0]
     same_dimension = first.dim(0) is not None and first.dim(0) == last.dim(0)
     dense = any(
-        _place({outer[0][0]: first, name: last}, value) in ([(0,), (1,)], [(1,), (0,)])
+        place({outer[0][0]: first, name: last}, value) in ([(0,), (1,)], [(1,), (0,)])
         for value in values.values()
     )
     chosen = chosen_marker(others, request)
@@ -103,131 +166,6 @@ def _divide_flat(
     )
 
 
-def _frame(
-    axes: dict[str, Field], values: dict[str, Field], request: Request
-) -> tuple[list[int], dict[str, Dims]]:
-    """The sizes of the dimensions that the axes span, and how each field lies in them."""
-    placed = {name: _place(axes, value) for name, value in values.items()}
-    fitting = {name: placement for name, placement in placed.items() if placement}
-    if not fitting:
-        raise _misfit(axes, values)
-    lead = max(fitting, key=lambda name: len(_order(fitting[name])))
-    if request.rows is None:
-        _warn_of_guessed_order(axes, lead, values[lead], fitting[lead])
-    order = _order(fitting[lead])
-    frame = [values[lead].shape[dim] for dim in order]
-    dims: dict[str, Dims] = {
-        name: tuple(own.index(dim) if dim in own else None for dim in order)
-        for name, own in zip(axes, fitting[lead], strict=True)
-    }
-    first, outermost = next(iter(axes.items()))
-    for name, value in values.items():
-        own = _order(fitting.get(name, []))
-        if [value.shape[dim] for dim in own] == frame and _same_axes(axes, value):
-            dims[name] = tuple(own)
-        elif value.is_vector and outermost.is_vector and _place({first: outermost}, value):
-            if request.values or any(len(spans) > 1 for spans in fitting[lead]):
-                dims[name] = (0, *[None] * (len(frame) - 1))
-        elif request.values:
-            raise _misfit(axes, {name: value})
-    return frame, dims
-
-
-def _order(placement: Placement) -> list[int]:
-    return list(dict.fromkeys(dim for spans in placement for dim in spans))
-
-
-def _warn_of_guessed_order(
-    axes: dict[str, Field], name: str, value: Field, placement: Placement
-) -> None:
-    """Two axes that could trade dimensions would, the wrong way round, transpose the table."""
-    placed = dict(zip(axes, placement, strict=True))
-    # Axes that share a dimension are a table of parameters, which has a record for each row.
-    alone = [axis for axis in axes if placement.count(placed[axis]) == 1]
-    for pair in combinations(alone, 2):
-        if all(
-            placed[theirs] in _options(mine, axes[mine], value) and axes[mine].shape != (1,)
-            for mine, theirs in (pair, pair[::-1])
-        ):
-            warn(
-                f"the axes {listing(pair)} are equally long, and the file does not say which "
-                f"dimension of {name!r} is which: they are taken in this order, slowest first. "
-                "Swap them if that is wrong, and pass rows=False to confirm the order"
-            )
-            return
-
-
-def _place(axes: dict[str, Field], value: Field) -> Placement | None:
-    """Where the axes lie in an array: by the names of dimensions, else by size, else in order."""
-    options = [_options(name, axis, value) for name, axis in axes.items()]
-
-    def consistent(placement: Placement) -> bool:
-        named = {
-            (axis.dim(own), dim)
-            for axis, spans in zip(axes.values(), placement, strict=True)
-            for own, dim in enumerate(spans)
-            if axis.dim(own)
-        }
-        return len(named) == len({name for name, _ in named})
-
-    in_order: Placement = [(dim,) for dim in range(len(axes))]
-    if all(at in known for at, known in zip(in_order, options, strict=True)) and consistent(
-        in_order
-    ):
-        return in_order
-    placements = filter(consistent, map(list, product(*options)))
-    return max(placements, key=lambda placement: len(_order(placement)), default=None)
-
-
-def _options(name: str, axis: Field, value: Field) -> Placement:
-    """Where an axis could lie in an array. A dimension that bears its name settles it."""
-    fitting, short = list(_positions(axis, value)), name.rpartition("/")[2].casefold()
-    named = [
-        (dim,)
-        for names in (value.dims, value.labels)
-        for dim, own in enumerate(names)
-        if own and own.casefold() == short
-    ]
-    return [spans for spans in fitting if spans in named] or fitting
-
-
-def _positions(axis: Field, value: Field) -> Iterator[tuple[int, ...]]:
-    def fits(own: int, dim: int) -> bool:
-        mine, theirs = axis.dim(own), value.dim(dim)
-        if axis.shape[own] != value.shape[dim]:
-            return False
-        if mine is not None and mine in value.dims:
-            return mine == theirs
-        return not all(name and not name.startswith(UNDECLARED) for name in (mine, theirs))
-
-    if axis.shape and all(dim and dim in value.dims for dim in axis.dims or [None]):
-        declared = tuple(value.dims.index(dim) for dim in axis.dims)
-        if tuple(value.shape[dim] for dim in declared) == axis.shape:
-            yield declared
-            return
-    for spans in combinations(range(len(value.shape)), len(axis.shape)):
-        if spans and all(fits(own, dim) for own, dim in enumerate(spans)):
-            yield spans
-
-
-def _same_axes(axes: dict[str, Field], value: Field) -> bool:
-    """Whether the axes attached to an array, if it has any, are the ones in use."""
-    pairs = ((attached(name, value), axis) for name, axis in axes.items())
-    return all(
-        own is None or own is axis or np.array_equal(own.read(), axis.read()) for own, axis in pairs
-    )
-
-
-def _misfit(axes: dict[str, Field], values: dict[str, Field]) -> TableError:
-    def shapes(fields: dict[str, Field]) -> str:
-        return ", ".join(f"{name!r} {field.shape}" for name, field in [*fields.items()][:12])
-
-    return TableError(
-        f"the axes {shapes(axes)} do not fit {shapes(values) or 'any other column'}. If another "
-        "column marks the rows, name it with rows=; tx.read_columns gives the columns as they are"
-    )
-
-
 def _needed(
     dim: int, axes: dict[str, Field], dims: dict[str, Dims], request: Request
 ) -> np.ndarray | None:
@@ -235,92 +173,109 @@ def _needed(
     along = {name: axis for name, axis in axes.items() if axis.is_vector and dims[name][dim] == 0}
     if not request.select.keys() & along.keys():
         return None
-    if request.skips and dim > 0 and [*axes][-1] in along:
+    last = request.axes[-1]
+    if dim > 0 and last in along and request.option("missing", last) == "skip":
         return None  # each row may lack the knots that bracket the range
-    return request.needed(
-        [
-            (name, blank(axis.read(), request.sentinels(True)), axis.unit)
-            for name, axis in along.items()
-        ]
-    )
+    return request.needed(read_fields(along, request.sentinels(len(dims[last]) > 1)))
 
 
-def _read(field: Field, dims: Dims, index: Index) -> Any:
-    """A field with the frame's dimensions first, of size one where it lacks them."""
-    wanted = {own: at for own, at in zip(dims, index, strict=True) if own is not None}
-    data = field.read(tuple(wanted.get(own) for own in range(max(wanted) + 1)))
-    if field.ragged:
-        if len(dims) > 1:
-            raise TableError("variable-length and fixed-width rows cannot share an axis")
-        return data
-    data = np.moveaxis(data, [*wanted], range(len(wanted)))
-    return np.expand_dims(data, tuple(dim for dim, own in enumerate(dims) if own is None))
+def read_fields(fields: Mapping[str, Field], fill: Sequence[Any]) -> Columns:
+    columns = Columns()
+    for name, field in fields.items():
+        columns.add(name, blank(field.read(), fill), field.unit)
+    return columns
+
+
+def _records(frame: _Frame, request: Request) -> Columns:
+    """Fields with an entry for each record, which may be a row of its own length."""
+    columns, ragged = Columns(), frame.fields[request.axes[-1]].ragged
+    for name in request.axes:
+        columns.add(name, frame.read(name), frame.fields[name].unit)
+    values = {name: field for name, field in frame.fields.items() if name not in columns}
+    if request.values is None:
+        values = {n: f for n, f in values.items() if f.is_vector or f.ragged == ragged}
+    in_rows = columns.only(name for name in columns if frame.fields[name].ragged)
+    all_ragged = all(field.ragged or field.is_vector for field in values.values())
+    slots = request.slots(in_rows) if all_ragged else None
+    if slots is not None:
+        columns.update({name: slots.of(data) for name, data in in_rows.items()})
+    for name, field in values.items():
+        if slots is None or not field.ragged:
+            columns[name] = frame.read(name)
+            continue
+        try:
+            columns[name] = blank(field.load(frame.index[0], slots), frame.fill)
+        except UnequalRows:
+            if request.values:
+                raise TableError(
+                    f"the rows of {name!r} and {[*in_rows][-1]!r} have unequal lengths"
+                ) from None
+    return columns
 
 
 def _count_columns(
-    others: Mapping[str, Field], shape: tuple[int, ...], index: Index, request: Request
+    others: Mapping[str, Field], frame: _Frame, request: Request
 ) -> dict[str, np.ndarray]:
     """The columns that might hold the lengths of padded rows."""
     if request.rows is False:
         return {}
-    chosen = chosen_marker(others, request)
+    chosen, shape = chosen_marker(others, request), tuple(frame.whole[:-1])
     if chosen and others[chosen].shape != shape:
         raise TableError(f"{chosen!r} has shape {others[chosen].shape}, but the rows have {shape}")
     bare = delimiters.markers(others)
     return {
-        name: field.read(index[:-1]).ravel()
+        name: field.read(frame.index[:-1]).ravel()
         for name, field in ({chosen: others[chosen]} if chosen else others).items()
         if field.shape == shape and not field.ragged
         if chosen or name in bare or field.dtype.kind in "iu"
     }
 
 
-def _fold(
-    columns: Columns,
-    frame: list[int],
-    dims: dict[str, Dims],
-    axes: list[str],
-    counts: dict[str, np.ndarray],
-    request: Request,
-) -> None:
+def _folded(
+    frame: _Frame, counts: dict[str, np.ndarray], padded: bool, request: Request
+) -> Columns:
     """Make the frame's last dimension the rows, without padding, and the others the records."""
-    count, width = math.prod(frame[:-1]), frame[-1]
-    for name, data in columns.items():
-        trailing = data.shape[len(frame) :]
-        data = np.broadcast_to(data, (*frame, *trailing)) if width else data
-        along_row = dims[name][-1] is not None
-        data = data if along_row else data[(slice(None),) * (len(frame) - 1) + (0,)]
-        columns[name] = data.reshape(count, *[width] * along_row, *trailing)
-    in_rows = [name for name in columns if dims[name][-1] is not None]
-    shared = sum(own is not None for own in dims[axes[-1]]) == 1
-    marker, used = None, np.ones((count, width), bool)
-    if axes[-1] in in_rows and (counts or not shared):
-        marker, used = _used_slots(axes, columns, in_rows, counts, request)
-    for name in in_rows:
-        own = [other for other in counts if delimiters.kind_of(other) == "counts"]
-        own = [other for other in own if delimiters.is_about(other, name)]
-        slots = used
-        if marker and len(own) == 1 and marker not in own and name != axes[-1]:
-            slots = delimiters.within(counts[own[0]], own[0], name, width)
-        columns[name] = delimiters.keep_slots(columns[name], slots)
-    if request.values is None and marker and marker not in axes:
-        columns.pop(marker, None)
+    columns, last, width = Columns(), request.axes[-1], frame.shape[-1]
+    for name in request.axes:
+        columns.add(name, frame.as_rows(name), frame.fields[name].unit)
+    marker, used = None, np.ones((len(columns[last]), width), bool)
+    shared = sum(own is not None for own in frame.dims[last]) == 1
+    measured = frame.runs_along_rows(last) and (bool(counts) or not shared)
+    if measured:
+        marker, used = _used_slots(columns[last], counts, request)
+    in_rows = columns.only(filter(frame.runs_along_rows, columns))
+    in_rows.update({name: delimiters.keep_slots(data, used) for name, data in in_rows.items()})
+    slots = request.slots(in_rows) if padded and used.any() else None
+    kept = used if slots is None else slots.within(used)
+    columns.update({n: data if slots is None else slots.of(data) for n, data in in_rows.items()})
+    for name in [name for name in frame.fields if name not in columns]:
+        if not frame.runs_along_rows(name):
+            if request.values or name != marker:
+                columns[name] = frame.as_rows(name)
+            continue
+        own = delimiters.counts_about(name, counts)
+        if marker and len(own) == 1 and not np.array_equal(counts[own[0]], counts[marker]):
+            if request.values:
+                raise TableError(
+                    f"{name!r} and {last!r} have unequal lengths: {own[0]!r} counts the one, "
+                    f"and {marker!r} the other"
+                )
+        elif slots is None:
+            columns[name] = delimiters.keep_slots(frame.as_rows(name), used)
+        else:
+            columns[name] = frame.at_slots(name, kept)
+    return _without_unwritten_slots(columns, last) if measured and not marker else columns
 
 
 def _used_slots(
-    axes: list[str],
-    columns: Columns,
-    in_rows: list[str],
-    counts: dict[str, np.ndarray],
-    request: Request,
+    knots: np.ndarray, counts: dict[str, np.ndarray], request: Request
 ) -> tuple[str | None, np.ndarray]:
     """The count column of the last axis, if it has one, and the slots that are not padding."""
-    name, knots = axes[-1], columns[axes[-1]]
-    width = knots.shape[1]
+    name, width = request.axes[-1], knots.shape[1]
     if knots.dtype.kind not in "iuf":
         return None, knots != ""
     # A column that was asked for by name is a count only if the padding proves it.
-    asked = {other.casefold() for other in (*axes, *(request.values or ()))}
+    asked = {other.casefold() for other in (*request.axes, *(request.values or ()))}
     trusted = {
         other: lengths
         for other, lengths in counts.items()
@@ -333,15 +288,26 @@ def _used_slots(
     lengths = delimiters.lengths_before(knots, 0 if 0 in request.fill else np.nan)
     if request.rows is None and not request.fill and (lengths == width).all():
         delimiters.refuse_hidden_padding(name, knots)
-    void = [np.isnan(columns[other]) for other in in_rows if columns[other].dtype.kind == "f"]
-    void = [mask.all(axis=tuple(range(2, mask.ndim))) for mask in void]
-    unwritten = np.isnan(knots) & np.all(void, axis=0)
-    return None, (np.arange(width) < lengths[:, None]) & ~unwritten
+    return None, np.arange(width) < lengths[:, None]
 
 
-def _settle_rows(columns: Columns, axes: list[str], request: Request) -> None:
+def _without_unwritten_slots(columns: Columns, last: str) -> Columns:
+    """Drop the slots within rows that have neither a knot nor a value."""
+    knots = columns[last]
+    if knots.values.dtype.kind != "f" or not (unwritten := np.isnan(knots.values)).any():
+        return columns
+    in_rows = {name: data.values for name, data in columns.items() if isinstance(data, Ragged)}
+    for values in in_rows.values():
+        if values.dtype.kind == "f":
+            unwritten &= np.isnan(values).all(axis=tuple(range(1, values.ndim)))
+    offsets = offsets_of(np.bincount(row_of_each(knots.lengths)[~unwritten], None, len(knots)))
+    columns.update({name: Ragged(values[~unwritten], offsets) for name, values in in_rows.items()})
+    return columns
+
+
+def _settled(columns: Columns, request: Request) -> Columns:
     """Drop what cannot belong to the last axis's rows, and records that were never written."""
-    last = columns[axes[-1]]
+    axes, last = request.axes, columns[request.axes[-1]]
     if request.values is None:
         for name in [name for name in columns if name not in axes]:
             data = columns[name]
@@ -353,9 +319,10 @@ def _settle_rows(columns: Columns, axes: list[str], request: Request) -> None:
             if not belongs:
                 del columns[name]
     if not isinstance(last, Ragged):
-        return
+        return columns
     outer = [columns[name] for name in axes if not isinstance(columns[name], Ragged)]
     unnamed = [np.isnan(data) if data.dtype.kind == "f" else data == "" for data in outer]
     unwritten = (last.lengths == 0) & np.any(unnamed, axis=0)
     if unwritten.any():
         columns.update({name: data[~unwritten] for name, data in columns.items()})
+    return columns

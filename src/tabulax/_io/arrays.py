@@ -9,6 +9,7 @@ import numpy as np
 
 from tabulax._errors import TableError
 from tabulax._io.guards import Budget, decoding, progress
+from tabulax._io.slots import Slots, row_blocks
 from tabulax._io.source import UNDECLARED, Field, as_text, plain_attrs
 from tabulax._ragged import Ragged, as_ragged
 
@@ -31,25 +32,37 @@ def stored_field(
     chunks = getattr(array, "chunks", None) or ()
     letters = dtype == "S1" and len(shape) > 1
 
-    def load(rows: np.ndarray | None, *rest: slice) -> Any:
+    def stored(rows: np.ndarray | None, rest: tuple[slice, ...] = ()) -> np.ndarray:
+        # Reading any of a chunk unpacks all of it.
+        if (chunk_bytes := math.prod(chunks) * dtype.itemsize) > BLOCK_BYTES:
+            budget.check(chunk_bytes, f"one chunk of {what}")
+        return read_rows(array, rows, rest, what, budget)
+
+    def load_array(rows: np.ndarray | None, *rest: slice) -> np.ndarray:
         with decoding(what):
-            # Reading any of a chunk unpacks all of it.
-            if (chunk_bytes := math.prod(chunks) * dtype.itemsize) > BLOCK_BYTES:
-                budget.check(chunk_bytes, f"one chunk of {what}")
-            data = read_rows(array, rows, rest, what, budget)
+            data = stored(rows, rest)
             if letters:
                 data = np.ascontiguousarray(data).view(f"S{shape[-1]}")[..., 0]
-            if not details.get("ragged"):
-                return _decode(data, attrs, fills)
-            if data.ndim != 1:
-                raise TableError(f"{what} has rows in {data.ndim} dimensions; only one is read")
-            packed = as_ragged(data, what)
+            return _decode(data, attrs, fills)
+
+    def load_ragged(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
+        if len(shape) != 1:
+            raise TableError(f"{what} has rows in {len(shape)} dimensions; only one is read")
+        with decoding(what):
+            if slots is None:
+                packed = as_ragged(stored(rows), what)
+            else:  # HDF5 gives such a row only whole, so a few are read at a time, and cut
+                rows = np.arange(shape[0]) if rows is None else rows
+                blocks = row_blocks(slots.lengths)
+                cut = [slots[at].of(as_ragged(stored(rows[at]), what)).values for at in blocks]
+                packed = Ragged(as_ragged(cut, what).values, slots.kept.offsets)
             budget.spend(packed.values.nbytes, what)
             return Ragged(_decode(packed.values, attrs, fills), packed.offsets)
 
     units = plain_attrs({key.lower(): attrs[key] for key in attrs if key.lower() in _UNIT_KEYS})
     unit = next((unit.strip() for unit in units.values() if isinstance(unit, str)), None)
-    details = {"unit": unit, "dtype": dtype, **details}
+    details = {"unit": unit, "dtype": dtype, "chunks": chunks, **details}
+    load = load_ragged if details.get("ragged") else load_array
     return Field(shape[:-1] if letters else shape, load=load, attrs=attrs, **details)
 
 
@@ -75,7 +88,12 @@ class _Member:
         self.shape, self.dtype = array.shape + array.dtype[name].shape, array.dtype[name].base
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        return self._array[index[:1]][self._name][(slice(None), *index[1:])]
+        # Records are read whole, so only a block of them is held at a time.
+        start, stop, _ = index[0].indices(self.shape[0])
+        step = _block_rows(self._array, self._array.dtype.itemsize)
+        blocks = (slice(at, min(at + step, stop)) for at in range(start, stop, step))
+        columns = (self._array[(block,)][self._name] for block in blocks)
+        return np.concatenate([column[(slice(None), *index[1:])].copy() for column in columns])
 
 
 def read_rows(
@@ -92,8 +110,7 @@ def read_rows(
     row_bytes = max(1, math.prod(trailing) * dtype.itemsize)
     budget.spend(count * row_bytes, what)
     out = np.empty((count, *trailing), dtype)
-    chunk = (getattr(array, "chunks", None) or [1])[0]
-    for first, last in progress(list(_blocks(rows, count, row_bytes, chunk)), what):
+    for first, last in progress(list(_blocks(array, rows, count, row_bytes)), what):
         if rows is None:
             out[first:last] = array[(slice(first, last), *rest)]
             continue
@@ -103,11 +120,19 @@ def read_rows(
     return out
 
 
+def _chunk_rows(array: Any) -> int:
+    return (getattr(array, "chunks", None) or [1])[0]
+
+
+def _block_rows(array: Any, row_bytes: int) -> int:
+    return max(1, BLOCK_BYTES // row_bytes // _chunk_rows(array)) * _chunk_rows(array)
+
+
 def _blocks(
-    rows: np.ndarray | None, count: int, row_bytes: int, chunk: int
+    array: Any, rows: np.ndarray | None, count: int, row_bytes: int
 ) -> Iterator[tuple[int, int]]:
     """Ranges of the wanted rows that lie close together, such that no chunk is unpacked twice."""
-    step = max(1, BLOCK_BYTES // row_bytes // chunk) * chunk
+    chunk, step = _chunk_rows(array), _block_rows(array, row_bytes)
     if rows is None or count == 0:
         return pairwise([*range(0, count, step), count])
     apart = np.diff(rows // chunk) > 1 + GAP_BYTES // (row_bytes * chunk)

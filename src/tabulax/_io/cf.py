@@ -1,7 +1,7 @@
 """The ragged arrays of the CF conventions: contiguous, indexed, and both nested to any depth."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,12 +73,16 @@ def as_rows_of(leaf: str, field: Field, links: Mapping[str, Link]) -> Field:
     kept, owners = _owners(chain, links)
     positions = owners.get(dim, kept)
 
-    def load(rows: np.ndarray | None, *rest: slice) -> object:
-        data = field.read((positions if rows is None else positions[rows],))
-        return data[(slice(None), *rest)] if rest else data
+    def load(rows: np.ndarray | None, *rest: Any) -> object:
+        own, order = np.unique(positions if rows is None else positions[rows], return_inverse=True)
+        return field.load(own, *rest)[order]
 
     return field.derive(
-        shape=(len(kept), *field.shape[1:]), load=load, dims=(records, *field.dims[1:]), coords={}
+        shape=(len(kept), *field.shape[1:]),
+        load=load,
+        dims=(records, *field.dims[1:]),
+        coords={},
+        chunks=(),
     )
 
 

@@ -1,12 +1,14 @@
 """Rows marked out by another column: offsets, ends or counts, over flat or padded values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tabulax._errors import TableError, listing, warn
+from tabulax._io.slots import Slots
 from tabulax._io.source import Field
 from tabulax._ragged import Ragged
 from tabulax._ragged.offsets import offsets_of, spans
@@ -23,19 +25,23 @@ _FILLERS = re.compile(r"rows?|of|pts?|points?|vals?|values|samples?|knots?|steps
 
 def kind_of(name: str) -> str | None:
     """Which kind of row marker a name announces, if any."""
-    words = _words(name)
+    words = words_of(name)
     kinds = (kind for kind, known in _WORDS.items() if any(re.fullmatch(known, w) for w in words))
     return next(kinds, None)
 
 
 def is_about(marker: str, name: str) -> bool:
     """Whether a marker is named after a column, as N_Cont is after E_Cont and Continuum."""
-    words = _words(name)
+    words = words_of(name)
     return any(
         word == stem or (len(stem) > 2 and word.startswith(stem))
         for stem in _stems(marker)
         for word in words
     )
+
+
+def counts_about(name: str, others: Iterable[str]) -> list[str]:
+    return [other for other in others if kind_of(other) == "counts" and is_about(other, name)]
 
 
 def markers(fields: Mapping[str, Field]) -> dict[str, Field]:
@@ -61,13 +67,14 @@ def split(field: Field, offsets: np.ndarray, order: np.ndarray | None = None) ->
     """A flat field as a ragged one. `order` lists its elements row by row, if they interleave."""
     lengths = np.diff(offsets)
 
-    def load(rows: np.ndarray | None) -> Ragged:
-        if rows is None and order is None:
+    def load(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
+        if rows is None and order is None and slots is None:
             return Ragged(field.read()[: offsets[-1]], offsets)
         chosen = slice(None) if rows is None else rows
-        elements = spans(offsets[:-1][chosen], lengths[chosen])
+        starts, sizes = offsets[:-1][chosen], lengths[chosen]
+        elements = spans(starts, sizes) if slots is None else slots.among(starts, sizes)
         values = field.read((elements if order is None else order[elements],))
-        return Ragged(values, offsets_of(lengths[chosen]))
+        return Ragged(values, offsets_of(sizes) if slots is None else slots.kept.offsets)
 
     return field.derive(shape=(len(lengths),), load=load, ragged=True, dims=(), coords={})
 
@@ -76,8 +83,12 @@ def cut_to_counts(fields: Mapping[str, Field], chosen: str | None) -> dict[str, 
     """Variable-length fields without what lies beyond the count that is named after them."""
 
     def cut(name: str, field: Field, marker: str) -> Field:
-        def load(rows: np.ndarray | None) -> Ragged:
-            data, counts = field.read((rows,)), whole_numbers(fields[marker].read((rows,)), marker)
+        def load(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
+            counts = whole_numbers(fields[marker].read((rows,)), marker)
+            if slots is not None:
+                slots.check(counts)
+                return field.load(rows, replace(slots, counted=True))
+            data = field.read((rows,))
             for row in np.flatnonzero(counts > data.lengths)[:1]:
                 raise TableError(
                     f"{marker!r} counts {counts[row]} in row {row if rows is None else rows[row]}, "
@@ -89,11 +100,12 @@ def cut_to_counts(fields: Mapping[str, Field], chosen: str | None) -> dict[str, 
 
         return field.derive(load=load)
 
-    counts = [name for name in markers(fields) if kind_of(name) == "counts"]
-    changed = {}
+    marks, changed = markers(fields), {}
     for name, field in fields.items():
-        own = [chosen] if chosen else [count for count in counts if is_about(count, name)]
-        if field.ragged and len(own) == 1 and fields[own[0]].shape == field.shape:
+        if not field.ragged:
+            continue
+        own = [chosen] if chosen else counts_about(name, marks)
+        if len(own) == 1 and fields[own[0]].shape == field.shape:
             changed[name] = cut(name, field, own[0])
     return {**fields, **changed}
 
@@ -266,7 +278,7 @@ def refuse_hidden_padding(name: str, knots: np.ndarray) -> None:
             )
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^N)(?=[A-Z][a-z])", "_", name.rpartition("/")[2])
     return re.findall(r"[a-z]+\d*", spaced.lower())
 
@@ -274,7 +286,7 @@ def _words(name: str) -> list[str]:
 def _stems(marker: str) -> list[str]:
     """The words of a marker's name that say what it marks."""
     known = re.compile("|".join([*_WORDS.values(), _FILLERS.pattern]))
-    return [word for word in _words(marker) if not known.fullmatch(word)]
+    return [word for word in words_of(marker) if not known.fullmatch(word)]
 
 
 def _is_bare(name: str) -> bool:

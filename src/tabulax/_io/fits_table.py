@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from tabulax._errors import TableError
 from tabulax._io.arrays import equals_any, physical, read_rows
 from tabulax._io.guards import Budget, progress
+from tabulax._io.slots import Slots
 from tabulax._io.source import UNDECLARED, Field, as_text
 from tabulax._ragged import Ragged
 from tabulax._ragged.offsets import offsets_of, spans
@@ -85,9 +87,7 @@ class _Column:
         if self.pointer:
             descriptors = cells.view(_TYPES[self.pointer])
             details["ragged"] = self.code != "A"
-            return Field(
-                (len(cells),), dtype, lambda rows: self._rows(descriptors, heap, rows), **details
-            )
+            return Field((len(cells),), dtype, partial(self._rows, descriptors, heap), **details)
         stored = self._shaped(cells)
 
         def load(rows: np.ndarray | None, *rest: slice) -> np.ndarray:
@@ -112,7 +112,13 @@ class _Column:
         nulls = [self.null] if self.null is not None and self.code in "BIJK" else []
         return physical(stored, self.scale, self.zero, equals_any(stored, nulls))
 
-    def _rows(self, descriptors: np.ndarray, heap: np.ndarray, rows: np.ndarray | None) -> Any:
+    def _rows(
+        self,
+        descriptors: np.ndarray,
+        heap: np.ndarray,
+        rows: np.ndarray | None,
+        slots: Slots | None = None,
+    ) -> Any:
         """Variable-length rows, from their (count, byte offset) descriptors."""
         declared = read_rows(descriptors, rows, (), self.what, self.budget)
         # Clipped first, so that no product or sum of damaged numbers can wrap around.
@@ -125,6 +131,17 @@ class _Column:
                 f"row {beyond[0] if rows is None else rows[beyond[0]]} of {self.what} points past "
                 f"the heap: {count} elements at byte {start}, in a heap of {len(heap)} bytes"
             )
+        trailing = self.cell_shape[1:] if self.cell_shape and self.code != "A" else ()
+        cell = math.prod(trailing)
+        if not cell or (lengths % cell).any():
+            raise TableError(f"the rows of {self.what} do not fit its TDIM, {self.cell_shape}")
+        offsets = offsets_of(lengths // cell)
+        if slots is not None and self.code == "X":
+            return slots.of(self._rows(descriptors, heap, rows))
+        if slots is not None:
+            starts = slots.among(starts, lengths // cell, cell * self.dtype.itemsize)
+            lengths = sizes = np.full(len(starts), cell)
+            offsets = slots.kept.offsets
         self.budget.spend(int(lengths.sum(dtype=float)) * self.dtype.itemsize, self.what)
         values = _gather(heap, starts, sizes, self.dtype, self.what)
         if self.code == "A":
@@ -132,11 +149,7 @@ class _Column:
             return as_text(np.array(texts, dtype=object))
         if self.code == "X":
             values = np.unpackbits(values)[spans(8 * offsets_of(sizes)[:-1], lengths)]
-        trailing = self.cell_shape[1:] if self.cell_shape else ()
-        if 0 in trailing or (lengths % math.prod(trailing)).any():
-            raise TableError(f"the rows of {self.what} do not fit its TDIM, {self.cell_shape}")
-        values = self._decoded(values).reshape(-1, *trailing)
-        return Ragged(values, offsets_of(lengths // math.prod(trailing)))
+        return Ragged(self._decoded(values).reshape(-1, *trailing), offsets)
 
 
 def _gather(

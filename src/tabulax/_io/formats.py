@@ -75,13 +75,13 @@ def _opened(
     if kind == "HDF5":
         from tabulax._io.hdf5 import open_hdf5
 
-        return open_hdf5(path, budget)
+        return open_hdf5(path, content, budget)
     if kind == "Zarr":
         from tabulax._io.zarr_store import zarr_tree
 
         return nullcontext(zarr_tree(path, budget))
     if kind == "netCDF-3":
-        return open_netcdf3(path, content, budget)
+        return open_netcdf3(path, content, budget, fill)
     budget.spend(len(content), "the text")
     return nullcontext(text_node(content.tobytes(), names, fill))
 

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tabulax._errors import TableError
 from tabulax._io.gather import Search
 from tabulax._io.guards import Budget
+from tabulax._io.names import respelled
 from tabulax._io.netcdf import dataset_node
 from tabulax._io.noted_dataset import noted_table
-from tabulax._io.read import build, make_request
+from tabulax._io.read import build
+from tabulax._io.request import make_request
 from tabulax._io.suggest import declared_axes
 from tabulax._io.to_xarray import NOTE
 from tabulax._table.table import Table
@@ -42,12 +46,12 @@ def from_xarray(
     if rows is None and fill is None:
         table = noted_table(dataset, [axes] if isinstance(axes, str) else axes, values, options)
         if table is not None:
-            return table.select(select) if select else table
-    root = dataset_node(dataset, Budget(float("inf")))
+            return table.select(respelled(select, table.axes)) if select else table
+    root = dataset_node(dataset, Budget(float("inf")), np.ravel(fill).tolist())
     if axes is None:
         named = [values] if isinstance(values, str) else values
         axes = declared_axes(root, named, [str(name) for name in dataset.coords])
         if axes is None:
             raise TableError("the axes cannot be told from the coordinates: name them with axes=")
     request = make_request(axes, values, select, rows, fill, options)
-    return build(Search(root, request).columns(), request, values, options)
+    return build(Search(root, request).columns(), request, values)

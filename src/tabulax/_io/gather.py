@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from tabulax._errors import TableError, listing, warn
 from tabulax._io import cf
-from tabulax._io.arrange import arrange, chosen_marker
+from tabulax._io.arrange import arrange, chosen_marker, read_fields
 from tabulax._io.arrays import blank
 from tabulax._io.delimiters import find_offsets, plain_markers
-from tabulax._io.guards import blaming, progress
+from tabulax._io.guards import blaming
+from tabulax._io.index_table import index_order
 from tabulax._io.names import (
     Catalogue,
     Entry,
@@ -25,7 +25,7 @@ from tabulax._io.names import (
 )
 from tabulax._io.request import Request
 from tabulax._io.source import UNDECLARED, Columns, Field, Node, summary_attrs
-from tabulax._io.stack import as_one_row, index_order, refuse_overlap, stack
+from tabulax._io.stack import read_parts, refuse_overlap, stack
 from tabulax._ragged import Ragged
 
 ROW_NUMBER = "row"
@@ -174,25 +174,47 @@ class Search:
             labels = [np.array(paths)]
         return [Field.holding(level) for level in labels]
 
+    def leading(self) -> Columns:
+        """The coordinates of the outer axes, as far as they are known without reading values."""
+        if outer := self._outer_axes():
+            return read_fields(outer, self.request.fill)
+        return stack([(a.node.path, self._leading(a)) for a in self.anchors], Columns())
+
+    def _leading(self, anchor: Entry) -> Columns:
+        """The axes that a part has one knot of, and then the knots of the next."""
+        found = Columns()
+        for name in self.request.axes[:-1]:
+            field = self._lookup(name, anchor)
+            if field is None or not field.is_vector:
+                break
+            knots = np.unique(blank(field.read(), self.request.fill))
+            found.update({outer: data.repeat(len(knots)) for outer, data in found.items()})
+            found.add(name, knots, field.unit)
+            if len(knots) != 1:
+                break
+        return found
+
     def _stacked(self, outer: dict[str, Field]) -> Columns:
-        request = replace(self.request, axes=self.request.axes[len(outer) :], dense=False)
         self._check_none_left_out()
-        coordinates = {name: blank(field.read(), request.fill) for name, field in outer.items()}
-        axes = [(name, coordinates[name], field.unit) for name, field in outer.items()]
-        needed = self.request.needed(axes)
-        chosen = np.arange(len(self.anchors)) if needed is None else needed
-        parts = []
-        for anchor in progress([self.anchors[number] for number in chosen], "reading parts"):
-            place = anchor.node.path or "the file"
-            with blaming(place) if len(self.anchors) > 1 else nullcontext():
-                columns = self._part(anchor, request)
-            parts.append((place, as_one_row(columns) if len(request.axes) == 1 else columns))
+        several = len(self.anchors) > 1
+
+        def read(number: int, request: Request) -> Columns:
+            with blaming(places[number]) if several else nullcontext():
+                return self._part(self.anchors[number], request)
+
+        places = [anchor.node.path or "the file" for anchor in self.anchors]
+        parts, coordinates = read_parts(
+            places,
+            read_fields(outer, self.request.fill),
+            self.request,
+            lambda number: self._leading(self.anchors[number]),
+            read,
+            "reading parts",
+        )
         if not outer:
             remedy = "add an outer axis, give a column's path, or choose one with part="
-            refuse_overlap(parts, request.axes, remedy)
-        joined = stack(parts, {name: data[chosen] for name, data in coordinates.items()})
-        joined.units |= {name: field.unit for name, field in outer.items() if field.unit}
-        return joined
+            refuse_overlap(parts, self.request.axes, remedy)
+        return stack(parts, coordinates)
 
     def _check_none_left_out(self) -> None:
         """A part that has the knots but not the values, or the reverse, must not just vanish."""
@@ -204,8 +226,10 @@ class Search:
                 ):
                     raise absent(first.name, entry.node.fields, f"{entry.node.path} has no column")
         if self.request.values is None:
-            names = [set(anchor.node.fields) for anchor in self.anchors]
-            if partial := set.union(*names) - set.intersection(*names):
+            names = [{name.casefold() for name in a.node.fields} for a in self.anchors]
+            common = set.intersection(*names)
+            every = {name for anchor in self.anchors for name in anchor.node.fields}
+            if partial := {name for name in every if name.casefold() not in common}:
                 warn(f"not every part has {listing(sorted(partial))}, so it is left out")
 
     def _part(self, anchor: Entry, request: Request) -> Columns:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any, TypeVar
 
-from tabulax._errors import TableError
+from tabulax._errors import TableError, TableWarning
 
 T = TypeVar("T")
 DEFAULT_LIMIT = 4 * 2**30
@@ -68,7 +68,7 @@ def decoding(what: str) -> Iterator[None]:
     """Report whatever a format library raises over a damaged file as a `TableError`."""
     try:
         yield
-    except (TableError, PermissionError, ImportError):
+    except (TableError, TableWarning, PermissionError, ImportError):
         raise
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__

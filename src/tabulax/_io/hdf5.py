@@ -16,7 +16,8 @@ import numpy as np
 from tabulax._errors import TableError
 from tabulax._io.arrays import record_fields, stored_field
 from tabulax._io.guards import Budget, decoding
-from tabulax._io.source import Field, Node, natural_order, plain_attrs
+from tabulax._io.hdf5_damage import check_heaps, check_type
+from tabulax._io.source import Field, Node, as_text, natural_order, plain_attrs
 
 _BOOKKEEPING = re.compile(
     r"CLASS|NAME|(DIMENSION|REFERENCE)_LIST|DIMENSION_LABELS|_N(etcdf4|CProp).*"
@@ -26,11 +27,12 @@ _LEADS_OUT = "leads out of the file, and is not followed"
 
 
 @contextmanager
-def open_hdf5(path: Path, budget: Budget) -> Iterator[Node]:
+def open_hdf5(path: Path, content: np.ndarray, budget: Budget) -> Iterator[Node]:
     with decoding("the HDF5 file"):
         file = h5py.File(path, "r")
     with file:
         with decoding("the HDF5 file"):
+            check_heaps(file, content)
             root = _Walk(budget).tree(file)
         yield root
 
@@ -72,6 +74,7 @@ class _Walk:
         return node
 
     def _dataset(self, dataset: h5py.Dataset, name: str, node: Node) -> None:
+        check_type(dataset.id.get_type(), repr(dataset.name))
         if _is_outside(dataset):
             node.refused[name] = _LEADS_OUT
         elif dataset.shape is None or _is_placeholder(dataset):
@@ -81,7 +84,7 @@ class _Walk:
             node.children.append(
                 Node(path, record_fields(array, path, self.budget), _attrs(dataset))
             )
-        elif dataset.is_scale:
+        elif _text(dataset, "CLASS") == "DIMENSION_SCALE":
             node.fields[name] = self._scale(dataset)
         elif not h5py.check_ref_dtype(dataset.dtype):
             node.fields[name] = self._with_axes(dataset)
@@ -98,7 +101,7 @@ class _Walk:
 
     def _scale(self, scale: h5py.Dataset) -> Field:
         if scale.id not in self.scales:
-            label = plain_attrs({"name": scale.attrs.get("NAME", "")}).get("name")
+            label = _text(scale, "NAME")
             dims = (scale.name.lstrip("/"),)
             self.scales[scale.id] = self._field(scale, dims=dims, aliases=(label,) if label else ())
         return self.scales[scale.id]
@@ -106,15 +109,14 @@ class _Walk:
     def _with_axes(self, dataset: h5py.Dataset) -> Field:
         dims: list[str | None] = []
         coords = {}
-        for dim in dataset.dims:
-            scales = [scale for scale in dim.values() if not _is_outside(scale)]
+        labels, attached = _dimensions(dataset)
+        for label, scales in zip(labels, attached, strict=True):
             dims.append(scales[0].name.lstrip("/") if scales else None)
             for scale in (scale for scale in scales if not _is_placeholder(scale)):
                 axis = self._scale(scale)
-                if axis.dims[0] != dims[-1] or dim.label:
-                    axis = axis.derive(dims=(dims[-1],), aliases=(*axis.aliases, dim.label))
+                if axis.dims[0] != dims[-1] or label:
+                    axis = axis.derive(dims=(dims[-1],), aliases=(*axis.aliases, label))
                 coords[posixpath.basename(scale.name)] = axis
-        labels = tuple(dim.label for dim in dataset.dims)
         field = self._field(dataset, dims=tuple(dims), coords=coords, labels=labels)
         return field if any(dims) else _with_attribute_axes(field)
 
@@ -201,8 +203,28 @@ def _is_outside(dataset: h5py.Dataset) -> bool:
 
 def _is_placeholder(dataset: h5py.Dataset) -> bool:
     """Whether netCDF made this only to stand for a dimension that has no coordinates."""
-    name = plain_attrs({"name": dataset.attrs.get("NAME", "")}).get("name")
-    return str(name).startswith("This is a netCDF dimension")
+    return _text(dataset, "NAME").startswith("This is a netCDF dimension")
+
+
+def _dimensions(dataset: h5py.Dataset) -> tuple[tuple[str, ...], list[list[h5py.Dataset]]]:
+    """Each dimension's label and scales. HDF5's own calls for these crash on a damaged file."""
+    labels = as_text(np.asarray(_attr(dataset, "DIMENSION_LABELS", [""] * dataset.ndim)))
+    references = _attr(dataset, "DIMENSION_LIST", [()] * dataset.ndim)
+    if labels.shape != (dataset.ndim,) or len(references) != dataset.ndim:
+        raise TableError(f"the dimension scales of {dataset.name!r} are damaged")
+    attached = [[dataset.parent[reference] for reference in own] for own in references]
+    return tuple(labels.tolist()), [[s for s in own if not _is_outside(s)] for own in attached]
+
+
+def _attr(item: Any, name: str, default: Any = None) -> Any:
+    if name not in item.attrs:
+        return default
+    check_type(item.attrs.get_id(name).get_type(), f"the attribute {name!r} of {item.name!r}")
+    return item.attrs[name]
+
+
+def _text(item: Any, name: str) -> str:
+    return str(plain_attrs({name: _attr(item, name, "")}).get(name, ""))
 
 
 def _attrs(item: Any) -> dict[str, Any]:
@@ -210,5 +232,5 @@ def _attrs(item: Any) -> dict[str, Any]:
     for name in item.attrs:
         if not _BOOKKEEPING.fullmatch(name):
             with suppress(TypeError):  # a type that NumPy has no equivalent for
-                attrs[name] = item.attrs[name]
+                attrs[name] = _attr(item, name)
     return attrs

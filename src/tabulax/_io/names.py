@@ -1,7 +1,7 @@
 """Finding what a user named among what a file holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,14 @@ def match(name: str, known: Iterable[str]) -> str | None:
     if len(close) > 1:
         raise TableError(f"{name!r} could be any of {listing(close)}: match its letter case")
     return close[0] if close else None
+
+
+def respelled(given: Mapping[Any, Any], known: Collection[str]) -> dict[Any, Any]:
+    """A mapping whose keys are in the letter case of the known names, where they are among them."""
+    spelled = {match(str(name), known) or name: value for name, value in given.items()}
+    if len(spelled) < len(given):
+        raise TableError(f"{listing(given)} name one column twice")
+    return spelled
 
 
 def absent(name: str, known: Iterable[str], lead: str = "there is no column") -> TableError:

@@ -1,14 +1,14 @@
 """xarray datasets as a tree of fields, and netCDF-3 files by way of them."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError
+from tabulax._errors import TableError, warn
 from tabulax._host import unit_of
 from tabulax._io.arrays import stored_field
 from tabulax._io.cf import MARKS
@@ -17,11 +17,15 @@ from tabulax._io.guards import Budget, decoding
 from tabulax._io.source import Field, Node
 
 # What netCDF leaves in cells that were never written.
-_DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i4": -2147483647}
+_DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36}
+_DEFAULT_FILLS |= {"i1": -127, "i2": -32767, "i4": 1 - 2**31, "i8": 2 - 2**63}
+_DEFAULT_FILLS |= {"u1": 255, "u2": 65535, "u4": 2**32 - 1, "u8": 2**64 - 2}
 
 
 @contextmanager
-def open_netcdf3(path: Path, content: np.ndarray, budget: Budget) -> Iterator[Node]:
+def open_netcdf3(
+    path: Path, content: np.ndarray, budget: Budget, fill: Sequence[Any]
+) -> Iterator[Node]:
     import xarray
 
     if content[3] == 5:
@@ -32,12 +36,12 @@ def open_netcdf3(path: Path, content: np.ndarray, budget: Budget) -> Iterator[No
             path, engine="scipy", decode_cf=False, cache=False, create_default_indexes=False
         )
     with dataset:
-        yield dataset_node(dataset, budget)
+        yield dataset_node(dataset, budget, fill)
 
 
-def dataset_node(dataset: Any, budget: Budget) -> Node:
+def dataset_node(dataset: Any, budget: Budget, fill: Sequence[Any]) -> Node:
     fields = {
-        str(name): _field(str(name), variable, budget)
+        str(name): _field(str(name), variable, budget, fill)
         for name, variable in dataset.variables.items()
     }
     return Node(fields=fields, attrs=dict(dataset.attrs))
@@ -53,7 +57,25 @@ class _Lazy:
         return np.asarray(self._variable[index].values)
 
 
-def _field(name: str, variable: Any, budget: Budget) -> Field:
+class _Bytes(_Lazy):
+    """Bytes may well use every value, so netCDF's advice is not to assume their default fill."""
+
+    def __init__(self, variable: Any, name: str, fill: Any) -> None:
+        super().__init__(variable)
+        self._name, self._fill = name, fill
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        data = super().__getitem__(index)
+        if (data == self._fill).any():
+            warn(
+                f"{self._name!r} holds {self._fill}, which is read as a number, though netCDF also "
+                "leaves it in bytes that were never written: if so, declare it as the _FillValue, "
+                "or pass it as fill="
+            )
+        return data
+
+
+def _field(name: str, variable: Any, budget: Budget, known: Sequence[Any]) -> Field:
     if variable.dtype.kind in "mM":
         variable = _as_numbers(variable)
     attrs, stored = dict(variable.attrs), np.dtype(variable.encoding.get("dtype", variable.dtype))
@@ -66,9 +88,28 @@ def _field(name: str, variable: Any, budget: Budget) -> Field:
         details["unit"] = unit
     if variable.dtype == object and variable.size and np.ndim(variable.values.flat[0]):
         details |= {"ragged": True, "dtype": np.asarray(variable.values.flat[0]).dtype}
-    if variable.dtype.str[1:] in _DEFAULT_FILLS:
-        attrs.setdefault("_FillValue", _DEFAULT_FILLS[variable.dtype.str[1:]])
-    return stored_field(_Lazy(variable), f"variable {name!r}", budget, attrs, **details)
+    fill = _default_fill(variable, stored)
+    array = _Lazy(variable)
+    if fill is not None and stored.itemsize > 1:
+        attrs["_FillValue"] = fill
+    elif fill is not None and fill not in known and "_Unsigned" not in attrs:
+        array = _Bytes(variable, name, fill)
+    return stored_field(array, f"variable {name!r}", budget, attrs, **details)
+
+
+def _default_fill(variable: Any, stored: np.dtype) -> Any:
+    """What stands in the unwritten cells of a variable that declares no fill value."""
+    encoding, fill = variable.encoding, _DEFAULT_FILLS.get(stored.str[1:])
+    # Small integers that did not come from netCDF (only Zarr has "chunks") may use every value.
+    foreign = stored.itemsize < 4 and ("dtype" not in encoding or "chunks" in encoding)
+    if fill is None or foreign or "_FillValue" in {**encoding, **variable.attrs}:
+        return None
+    if variable.dtype.kind != "f":
+        return stored.type(fill)
+    unpacked = np.array(fill, variable.dtype)  # in the steps that xarray took
+    unpacked *= encoding.get("scale_factor", 1)
+    unpacked += encoding.get("add_offset", 0)
+    return unpacked
 
 
 def _as_numbers(variable: Any) -> Any:

@@ -10,10 +10,11 @@ from tabulax._io import cf, delimiters
 from tabulax._io.arrange import chosen_marker
 from tabulax._io.arrays import blank
 from tabulax._io.guards import blaming, progress
+from tabulax._io.index_table import index_order
 from tabulax._io.names import match, scalar_attr, short_names
 from tabulax._io.request import Request
 from tabulax._io.source import UNDECLARED, Columns, Field, Node, plain_attrs, summary_attrs
-from tabulax._io.stack import as_one_row, index_order, stack
+from tabulax._io.stack import as_one_row, stack
 
 PART_NAME = "part"
 _CONTENT = ("flattened_data", "values", "data", "content")
@@ -52,11 +53,12 @@ def _fold_ragged_groups(node: Node) -> None:
 
 def all_columns(root: Node, request: Request) -> Columns:
     """The columns of every part. Parts that are alike are joined, one row or more each."""
-    families: dict[frozenset[str] | Node, list[Node]] = defaultdict(list)
+    families: dict[tuple | Node, list[Node]] = defaultdict(list)
     for node in root.walk():
         if node.fields:
             lengths = {field.shape[0] for field in node.fields.values() if field.shape}
-            families[frozenset(node.fields) if len(lengths) == 1 else node].append(node)
+            names = tuple(sorted((n.casefold(), not f.shape) for n, f in node.fields.items()))
+            families[names if len(lengths) == 1 else node].append(node)
     if not families:
         raise TableError("there is no table or array in it")
     if isinstance(request.rows, str):
@@ -220,7 +222,7 @@ def _joined(nodes: list[Node], index: list[Node], request: Request) -> Columns:
         for name, data in table.items():
             outer[node.path_of(name) if name in nodes[0].fields else name] = data[order]
         units = table.units
-    joined = stack(parts, dict(sorted(outer.items())))
+    joined = stack(parts, Columns(sorted(outer.items())))
     joined.units |= {name: unit for name, unit in units.items() if name in outer}
     return joined
 

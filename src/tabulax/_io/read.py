@@ -1,9 +1,10 @@
 """`read` and `read_columns`."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,11 @@ from tabulax._io.gather import Search
 from tabulax._io.guards import Budget, blaming, progress
 from tabulax._io.names import absent, match
 from tabulax._io.plain import PART_NAME, all_columns, mark_rows
-from tabulax._io.request import Request
-from tabulax._io.source import Columns, Node
-from tabulax._io.stack import as_one_row, refuse_overlap, stack, warn_of_partial
+from tabulax._io.request import OPTIONS, Request, make_request, spelled_as
+from tabulax._io.source import Columns, Node, natural_order
+from tabulax._io.stack import as_one_row, read_parts, refuse_overlap, stack, warn_of_partial
 from tabulax._io.store.api import is_ours, load
-from tabulax._table.options import by_name
 from tabulax._table.table import Table
-
-_OPTIONS = {"missing", "method", "outside", "scale", "layout", "units", "attrs"}
 
 
 def read(
@@ -48,8 +46,8 @@ def read(
     A file that `save` wrote is handed to `load`, and needs no axes.
 
     Args:
-        path: A file or Zarr store; a list of files, one row each; or a mapping from the outer
-            coordinate (a tuple, for several axes) to a file.
+        path: A file or Zarr store; a list of files or a glob pattern, one row each; or a mapping
+            from the outer coordinate (a tuple, for several axes) to a file.
         axes: The axes, outer to inner: columns, datasets, attributes or header keywords. Where
             each group or file is a row, the outer axis may have any name.
         values: One column, for a table of arrays, or a list, for a table of dicts. By default
@@ -71,6 +69,7 @@ def read(
         FileNotFoundError: There is no such file.
     """
     request = make_request(axes, values, select, rows, fill, options)
+    path = expanded(path)
     if _is_one_file(path) and is_ours(path):
         unused = {"part": part, "rows": rows, "names": names, "fill": fill}
         options |= {name: given for name, given in unused.items() if given is not None}
@@ -86,8 +85,8 @@ def read(
             columns = Search(root, request).columns()
         columns.attrs["source"] = str(path)
         with blaming(as_path(path)):
-            return build(columns, request, values, options)
-    return build(_many_files(path, opener), request, values, options)
+            return build(columns, request, values)
+    return build(_many_files(path, opener), request, values)
 
 
 def read_columns(
@@ -107,7 +106,7 @@ def read_columns(
     that names them. The keywords are those of `read`.
     """
     request = make_request(None, None, None, rows, fill, {})
-    opener = Opener(Budget(max_bytes), part, names, request)
+    path, opener = expanded(path), Opener(Budget(max_bytes), part, names, request)
     if _is_one_file(path):
         columns = opener.columns(path)
         if not any(
@@ -119,7 +118,7 @@ def read_columns(
     parts = [
         (str(one), as_one_row(opener.columns(one))) for one in progress(paths, "reading files")
     ]
-    joined = stack(parts, {PART_NAME: np.array(keys or _labels(paths))})
+    joined = stack(parts, Columns({PART_NAME: np.array(keys or _labels(paths))}))
     warn_of_partial(parts, joined)
     return joined
 
@@ -131,74 +130,25 @@ def _as_asked(table: Any, path: Any, request: Request, values: Any, options: dic
     with blaming(path):
         if not isinstance(table, Table):
             raise TableError("this holds a saved model: open it with tx.load")
-        if request.axes and request.axes != table.axes:
+        if request.axes and tuple(match(name, table.axes) for name in request.axes) != table.axes:
             raise TableError(f"it was saved with the axes {listing(table.axes)}: leave out axes=")
-        for name in options.keys() - (_OPTIONS - {"missing"}):
+        for name in options.keys() - (OPTIONS - {"missing"}):
             raise TableError(f"{name}= does not apply to a file that tx.save wrote")
-        table = table.with_options(**options) if options else table
-        if values is None or (isinstance(values, str) and not isinstance(table.values, dict)):
+        columns = table._chain.form.names
+        if options:
+            table = table.with_options(**spelled_as((*table.axes, *columns), options))
+        if values is None:
             return table
-        return table[values if isinstance(values, str) else list(values)]
+        named = [match(name, columns) or name for name in request.values or ()]
+        return table[named[0] if isinstance(values, str) else named]
 
 
-def make_request(
-    axes: Any, values: Any, select: Any, rows: Any, fill: Any, options: Mapping[str, Any]
-) -> Request:
-    def listed(given: Any) -> tuple:
-        many = isinstance(given, Iterable) and not isinstance(given, str)
-        return tuple(given) if many else () if given is None else (given,)
-
-    def by_axis(option: str) -> dict[str, Any]:
-        given = options.get(option)
-        return dict(given) if isinstance(given, Mapping) else dict.fromkeys(axes, given)
-
-    for name in options.keys() - _OPTIONS:
-        hint = ": an HDU or group is chosen with part=" if name in ("hdu", "ext", "group") else ""
-        raise TableError(f"there is no keyword {name}={hint}")
-    for name, given in ({"select": select} | dict(options)).items():
-        if name in ("select", "units", "attrs") and not isinstance(given, Mapping | None):
-            raise TableError(f"{name}= takes a mapping by name, not {given!r}")
-    if isinstance(fill, Mapping):
-        raise TableError("fill= takes a value or a list of them, which holds for every column")
-    axes, select = listed(axes), dict(select or {})
-    if not all(isinstance(name, str) for name in (*axes, *listed(values))):
-        raise TableError("axes= and values= take the names of columns")
-    if len(set(axes)) < len(axes) or (values is not None and not listed(values)):
-        raise TableError("name each axis once, and at least one column of values")
-    for name in select.keys() - set(axes) if axes else ():
-        raise TableError(f"select= names {name!r}, but the axes are {listing(axes)}")
-    return Request(
-        axes,
-        listed(values) or None,
-        select,
-        _sentinels(listed(fill)),
-        None if rows is True else rows,
-        methods=by_axis("method"),
-        holes="hole" in by_axis("missing").values(),
-        skips="skip" in by_axis("missing").values(),
-    )
-
-
-def _sentinels(fill: tuple) -> tuple:
-    """A number given as text stands for that number too, however the file spells it."""
-    numbers = []
-    for item in fill:
-        with suppress(ValueError):
-            numbers += [float(item)] if isinstance(item, str) else []
-    return (*fill, *numbers)
-
-
-def build(columns: Columns, request: Request, values: Any, options: Mapping[str, Any]) -> Table:
+def build(columns: Columns, request: Request, values: Any) -> Table:
+    options = spelled_as(columns, request.options)
     units = {name: unit for name, unit in columns.units.items() if name in columns}
-    options = {
-        **options,
-        "units": units | dict(options.get("units") or {}),
-        "attrs": columns.attrs | dict(options.get("attrs") or {}),
-    }
+    options["units"] = units | dict(options.get("units") or {})
+    options["attrs"] = columns.attrs | dict(options.get("attrs") or {})
     if isinstance(columns, Grid):
-        if "missing" in options:  # in a grid, only the last axis can go without a knot
-            missing = by_name("missing", options["missing"], request.axes, request.axes)
-            options["missing"] = missing.get(request.axes[-1], "hole")
         knots = {name: columns.pop(name) for name in request.axes}
         table = from_grid(knots, dict(columns), **options)
         table = table[values] if isinstance(values, str) else table
@@ -260,6 +210,13 @@ def _is_one_file(path: Any) -> bool:
     return isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable)
 
 
+def expanded(path: Any) -> Any:
+    """The files that a pattern such as "m*.dat" matches, in natural order. Else `path` itself."""
+    if not isinstance(path, str | os.PathLike) or os.path.lexists(pattern := str(as_path(path))):
+        return path
+    return sorted(glob.glob(pattern, recursive=True), key=natural_order) or path
+
+
 def _listed(files: Any) -> tuple[list[Path], list[Any] | None]:
     keyed = isinstance(files, Mapping)
     paths = [as_path(path) for path in (files.values() if keyed else files)]
@@ -286,22 +243,23 @@ def _many_files(files: Any, opener: Opener) -> Columns:
         with opener.open(paths[0]) as root:
             keys = None if Search(root, request).knows(request.axes[0]) else _labels(paths)
     outer = _key_columns(keys, request.axes) if keys else Columns()
-    # Files may differ in their units, so a range on an inner axis is applied once they are joined.
-    inner = replace(request, axes=request.axes[len(outer) :], select={}, dense=False)
-    if not inner.axes and not inner.values:
+    if len(outer) == len(request.axes) and not request.values:
         raise TableError("every axis comes from the mapping, so name the columns with values=")
-    needed = request.needed([(name, data, outer.units.get(name)) for name, data in outer.items()])
-    chosen = np.arange(len(paths)) if needed is None else needed
-    parts = []
-    for path in progress([paths[number] for number in chosen], "reading files"):
-        with opener.open(path) as root:
-            columns = Search(root, inner).columns()
-        parts.append((str(path), as_one_row(columns) if len(inner.axes) == 1 else columns))
+
+    def leading(number: int) -> Columns:
+        with opener.open(paths[number]) as root:
+            return Search(root, request).leading()
+
+    def read_file(number: int, inner: Request) -> Columns:
+        with opener.open(paths[number]) as root:
+            return Search(root, inner).columns()
+
+    places = list(map(str, paths))
+    parts, outer = read_parts(places, outer, request, leading, read_file, "reading files")
     if not keys:
         refuse_overlap(parts, request.axes, "put an axis that tells the files apart first in axes=")
-    joined = stack(parts, {name: data[chosen] for name, data in outer.items()})
+    joined = stack(parts, outer)
     warn_of_partial(parts, joined)
-    joined.units |= outer.units
     joined.attrs = {
         key: value
         for key, value in parts[0][1].attrs.items()

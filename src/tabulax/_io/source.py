@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tabulax._host import as_array
+from tabulax._io.slots import SPARE
 from tabulax._ragged import Ragged
 
 # For each leading dimension, the positions wanted; None stands for all of them.
@@ -25,8 +27,8 @@ class Field:
     """A column or array that has not been read yet.
 
     `load` takes rising row numbers (or None) and slices of the next dimensions. A ragged field
-    has shape `(rows,)` and loads as a `Ragged`. `dtype` is the stored type, so integers stay
-    recognisable when a fill value turns them into floats.
+    has shape `(rows,)`, may take `Slots` in place of the slices, and loads as a `Ragged`. `dtype`
+    is the stored type, so integers stay recognisable when a fill value turns them into floats.
     """
 
     shape: tuple[int, ...]
@@ -39,23 +41,30 @@ class Field:
     coords: Mapping[str, Field] = field(default_factory=dict)  # axes attached to this array
     aliases: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # what the file calls each dimension, with no axis attached
+    chunks: tuple[int, ...] = ()  # the shape of the pieces that are stored whole
 
     @classmethod
     def holding(cls, data: Any, **details: Any) -> Field:
         """A field over an array or a `Ragged` that is already in memory."""
         data = data if isinstance(data, Ragged) else as_array(data, "an attribute")
 
-        def load(rows: np.ndarray | None, *rest: slice) -> Any:
+        def load(rows: np.ndarray | None, *rest: Any) -> Any:
             chosen = data if rows is None else data[rows]
-            return chosen[(slice(None), *rest)] if rest else chosen
+            if not rest:
+                return chosen
+            return rest[0].of(chosen) if isinstance(data, Ragged) else chosen[(slice(None), *rest)]
 
         if isinstance(data, Ragged):
             return cls((len(data),), data.values.dtype, load, ragged=True, **details)
         return cls(data.shape, data.dtype, load, **details)
 
     def read(self, index: Index = ()) -> Any:
-        """The values at `index`, whose positions may come in any order."""
+        """The values at `index`, whose rows may come in any order."""
         rows, *rest = index or (None,)
+        for dim, at in enumerate(rest, 1):
+            if at is not None and len(runs := self._runs(dim, at)) > 1:
+                pieces = [self.read((*index[:dim], run, *index[dim + 1 :])) for run in runs]
+                return np.concatenate(pieces, axis=dim)
         order = None
         if rows is not None and (np.diff(rows) <= 0).any():
             rows, order = np.unique(rows, return_inverse=True)
@@ -65,6 +74,16 @@ class Field:
             if at is not None and len(at) != data.shape[dim]:
                 data = data.take(at - at.min(), axis=dim)
         return data if order is None else data[order]
+
+    def _runs(self, dim: int, at: np.ndarray) -> list[np.ndarray]:
+        """Positions along a dimension, divided wherever much lies between them."""
+        skipped = np.diff(at) - 1
+        across = math.prod(self.shape) // self.shape[dim]
+        apart = (skipped >= self.chunk(dim)) & (skipped * across > SPARE)
+        return np.split(at, np.flatnonzero(apart) + 1)
+
+    def chunk(self, dim: int) -> int:
+        return self.chunks[dim] if dim < len(self.chunks) else 1
 
     def dim(self, position: int) -> str | None:
         return self.dims[position] if position < len(self.dims) else None
@@ -114,6 +133,12 @@ class Columns(dict[str, Any]):
         self[name] = data
         if unit:
             self.units[name] = unit
+
+    def only(self, names: Iterable[str]) -> Columns:
+        chosen = Columns()
+        for name in names:
+            chosen.add(name, self[name], self.units.get(name))
+        return chosen
 
 
 def natural_order(name: str) -> list[Any]:

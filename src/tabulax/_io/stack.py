@@ -1,30 +1,78 @@
 """Joining the columns of several parts (HDUs, groups or files) under their outer coordinates."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tabulax._errors import TableError, listing, warn
 from tabulax._host import convert
-from tabulax._io.guards import blaming
-from tabulax._io.source import Columns, Node
+from tabulax._io.guards import blaming, progress
+from tabulax._io.request import Request
+from tabulax._io.source import Columns
 from tabulax._ragged import Ragged, as_ragged
-from tabulax._ragged.offsets import offsets_of
+from tabulax._ragged.offsets import offsets_of, row_of_each
+
+Part = tuple[str, Columns]  # where it came from, and its columns
 
 
-def stack(parts: Sequence[tuple[str, Columns]], outer: Mapping[str, np.ndarray]) -> Columns:
+def read_parts(
+    places: Sequence[str],
+    outer: Columns,
+    request: Request,
+    leading: Callable[[int], Columns],
+    read: Callable[[int, Request], Columns],
+    what: str,
+) -> tuple[list[Part], Columns]:
+    """The parts that a selection needs, and their coordinates on the `outer` axes.
+
+    Where there are no such axes, `leading` gives those that a part holds within it.
+    """
+    needed = request.needed(outer) if outer else _holding_needed(places, request, leading)
+    chosen = np.arange(len(places)) if needed is None else needed
+    inner = replace(request, axes=request.axes[len(outer) :])
+    parts: list[Part] = []
+    for number in progress(chosen.tolist(), what):
+        columns = read(number, inner.for_part(parts))
+        parts.append((places[number], as_one_row(columns) if len(inner.axes) == 1 else columns))
+    coordinates = outer.only(outer)
+    coordinates.update({name: data[chosen] for name, data in outer.items()})
+    return parts, coordinates
+
+
+def _holding_needed(
+    places: Sequence[str], request: Request, leading: Callable[[int], Columns]
+) -> np.ndarray | None:
+    if not request.select or not request.select.keys() & leading(0).keys():
+        return None
+    parts = [(place, leading(number)) for number, place in enumerate(progress(places, "scanning"))]
+    needed = request.needed(stack(parts, Columns()))
+    return None if needed is None else np.unique(row_of_each(_counts(parts))[needed])
+
+
+def stack(parts: Sequence[Part], outer: Columns) -> Columns:
     """The parts' records end to end, each beside its part's outer coordinates."""
-    first = parts[0][1]
-    joined = Columns()
-    counts = [len(next(iter(columns.values()))) for _, columns in parts]
+    first, joined = parts[0][1], Columns()
     for name, coordinates in outer.items():
-        joined[name] = np.repeat(coordinates, counts, axis=0)
+        joined.add(name, np.repeat(coordinates, _counts(parts), axis=0), outer.units.get(name))
     for name in first:
-        if name not in outer and all(name in columns for _, columns in parts):
-            joined.add(name, _join(name, parts), first.units.get(name))
+        spellings = [_spelling(name, first, columns) for _, columns in parts]
+        if name not in outer and all(spellings):
+            joined.add(name, _join(parts, spellings), first.units.get(name))
     return joined
+
+
+def _counts(parts: Sequence[Part]) -> np.ndarray:
+    return np.array([len(next(iter(columns.values()), ())) for _, columns in parts])
+
+
+def _spelling(name: str, home: Columns, columns: Columns) -> str:
+    """What a part calls another's column: any letter case will do, if both have only one such."""
+    if name in columns:
+        return name
+    ours, theirs = ([n for n in own if n.casefold() == name.casefold()] for own in (home, columns))
+    return theirs[0] if len(ours) == len(theirs) == 1 else ""
 
 
 def as_one_row(columns: Columns) -> Columns:
@@ -34,31 +82,7 @@ def as_one_row(columns: Columns) -> Columns:
     return columns
 
 
-def index_order(table: Node, parts: Sequence[Node]) -> np.ndarray:
-    """The row of an index table for each part: in order, unless a column names the parts."""
-    spellings = [
-        [part.path for part in parts],
-        [part.path.rpartition("/")[2] for part in parts],
-        [part.aliases[0] if part.aliases else "" for part in parts],
-        [str(part.attrs.get("EXTVER")) for part in parts],
-    ]
-    for name, field in table.fields.items():
-        pointer = field.dtype.kind in "SUOT" or re.match("hdu|ext", name, re.IGNORECASE)
-        if pointer and field.is_vector and field.shape == (len(parts),):
-            rows = {str(key).strip("/").upper(): n for n, key in enumerate(field.read().tolist())}
-            for keys in ([key.upper() for key in keys] for keys in spellings):
-                if len(rows) == len(parts) and rows.keys() == set(keys):
-                    return np.array([rows[key] for key in keys])
-    paths = [part.path for part in parts]
-    if not parts[0].aliases and len({re.sub(r"-?[\d.]+", "", path) for path in paths}) > 1:
-        warn(
-            f"nothing says which row of {listing(table.fields)} belongs to which group, and the "
-            f"groups are not numbered: they are taken in the order {listing(paths, 8)}"
-        )
-    return np.arange(len(parts))
-
-
-def refuse_overlap(parts: Sequence[tuple[str, Columns]], axes: Sequence[str], remedy: str) -> None:
+def refuse_overlap(parts: Sequence[Part], axes: Sequence[str], remedy: str) -> None:
     """Parts that hold the same row would be shuffled into one: refuse them."""
     owners: dict[tuple, str] = {}
     for place, columns in parts:
@@ -72,18 +96,18 @@ def refuse_overlap(parts: Sequence[tuple[str, Columns]], axes: Sequence[str], re
         owners.update(dict.fromkeys(rows, place))
 
 
-def warn_of_partial(parts: Sequence[tuple[str, Columns]], joined: Columns) -> None:
+def warn_of_partial(parts: Sequence[Part], joined: Columns) -> None:
     for place, columns in parts:
-        for name in columns.keys() - joined.keys():
-            warn(f"{name!r} is left out: {place} has it, but not every other does")
+        if lost := [name for name in columns if not _spelling(name, columns, joined)]:
+            warn(f"{listing(lost)} is left out: {place} has it, but not every other does")
             return
 
 
-def _join(name: str, parts: Sequence[tuple[str, Columns]]) -> Any:
-    (origin, first), pieces, lengths = parts[0], [], []
+def _join(parts: Sequence[Part], spellings: list[str]) -> Any:
+    (origin, first), name, pieces, lengths = parts[0], spellings[0], [], []
     unit, ragged = first.units.get(name), isinstance(first[name], Ragged)
-    for place, columns in parts:
-        data, own = columns[name], columns.units.get(name)
+    for (place, columns), spelling in zip(parts, spellings, strict=True):
+        data, own = columns[spelling], columns.units.get(spelling)
         with blaming(place):
             if isinstance(data, Ragged) != ragged:
                 raise TableError(f"{name!r} is not laid out as it is in {origin}")

@@ -1,12 +1,10 @@
 """Text tables as people and old programs save them: finding the delimiter, header and body."""
 
-import codecs
-import csv
 import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,34 +13,35 @@ from tabulax._host import as_array
 from tabulax._io.guards import decoding
 from tabulax._io.source import UNDECLARED, Field, Node, plain_attrs
 from tabulax._io.text_cells import body_fields, is_missing, is_number
+from tabulax._io.text_lines import (
+    SAMPLE,
+    Line,
+    cells_of,
+    decoded,
+    lines_of,
+    size_line_among,
+    split_lines,
+)
 from tabulax._ragged import as_ragged
 
-_COMMENT = re.compile(r"\s*\"?(#+|%+|!+|//+|\\)")
-_BLANK = re.compile(r"[\s,;|\"]*|[\s|+:]*[-=_*]{3}[-=_*\s|+:]*|```\w*")
 _SETTING = re.compile(r"\s*([^\s=:]+(?: [^\s=:]+)*?)\s*[=:]\s*(\S+)\s*")
 _UNIT = re.compile(r"(.*?\S)(?:\s*\[(.*)\]|\s+\((.*)\))")
-# A quoted cell that is broken over two lines.
-_OPENS, _CLOSES = re.compile(r'(^|[,;\t])"[^"]*[^",;\t]$'), re.compile(r'[^"]+"([,;\t].*)?')
 _DELIMITERS = ("\t", ";", "|", ",", None)
-_SAMPLE = 60
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
-    commented: bool
 
 
 def text_node(content: bytes, names: Sequence[str] | None, fill: Sequence[Any]) -> Node:
-    text = _decoded(content)
+    text = decoded(content)
     if text.lstrip().startswith("# %ECSV"):
         return _ecsv(text, names)
-    lines = _lines(text)
+    lines = lines_of(text)
     plain = [line for line in lines if not line.commented]
     if not lines or (not plain and names is None and len(lines) > 1):
         raise TableError("there is no table in it, only comments or blank lines")
-    delimiter, width, numeric = _dialect((plain or lines)[-_SAMPLE:])
+    delimiter, width, numeric = _dialect((plain or lines)[-SAMPLE:])
     start = _first_record(plain, delimiter, width, numeric, fill)
+    if (size_line := size_line_among(plain, start, delimiter, width)) is not None:
+        lines, plain = ([line for line in own if line is not size_line] for own in (lines, plain))
+        start = _first_record(plain, delimiter, width, numeric, fill)
     if start == len(plain) and (len(plain) > 1 or width == 1) and names is None:
         raise TableError("there is no table in it: no line holds numbers in columns")
     above = [line for line in lines if start == len(plain) or line.number < plain[start].number]
@@ -90,59 +89,11 @@ def _block_settings(
     }
 
 
-def split_lines(lines: list[str], delimiter: str | None) -> list[list[str]]:
-    if not any('"' in line for line in lines):
-        return [line.split(delimiter) for line in lines]
-    if delimiter is None:
-        return [[cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+', line)] for line in lines]
-    with decoding("the text"):
-        return [
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines
-        ]
-
-
-def _cells(line: Line, delimiter: str | None) -> list[str]:
-    return [cell.strip() for cell in split_lines([line.text], delimiter)[0]]
-
-
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-32" if content.startswith(codecs.BOM_UTF32_LE) else "utf-16"
-        with decoding(f"the {encoding} text"):
-            return content.decode(encoding)
-    if content.startswith(b"PK\x03\x04"):
-        raise TableError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
-    if re.search(rb"[\x00-\x08\x0e-\x19]", content):
-        raise TableError("this is not FITS, HDF5, netCDF or text, or else it is damaged")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
-
-
-def _lines(text: str) -> list[Line]:
-    """The lines that say something, without their comment marks or trailing comments."""
-    lines: list[Line] = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", text.rstrip("\x1a")), 1):
-        if '"' in line and lines and _CLOSES.fullmatch(line) and _OPENS.search(lines[-1].text):
-            lines[-1] = lines[-1]._replace(text=f"{lines[-1].text} {line}")
-            continue
-        mark = _COMMENT.match(line)
-        if mark and not re.match(r"#(N/A|[A-Z/0]+[!?])", line):
-            line = '"' * ('"' in mark[0]) + line[mark.end() :]
-        else:
-            mark = None
-            line = re.sub(r"\s+[#!](\s.*|$)", "", line) if "#" in line or "!" in line else line
-        if not _BLANK.fullmatch(line) and not line.startswith("sep="):
-            lines.append(Line(number, line, mark is not None))
-    return lines
-
-
 def _dialect(sample: list[Line]) -> tuple[str | None, int, list[bool]]:
     """The delimiter that makes the most numbers, the usual width, and the columns of numbers."""
 
     def trial(delimiter: str | None) -> tuple[tuple, tuple]:
-        rows = [_cells(line, delimiter) for line in sample]
+        rows = [cells_of(line, delimiter) for line in sample]
         with_numbers = [row for row in rows if any(map(is_number, row))]
         # Later lines win a tie, since a preamble comes first.
         width = Counter(len(row) for row in reversed(with_numbers or rows[-1:])).most_common(1)[0][
@@ -165,8 +116,8 @@ def _first_record(
     lines: list[Line], delimiter: str | None, width: int, numeric: list[bool], fill: Sequence[Any]
 ) -> int:
     def is_record(line: Line, previous: list[Line]) -> bool:
-        cells = _cells(line, delimiter)
-        above = _cells(previous[0], delimiter) if previous else []
+        cells = cells_of(line, delimiter)
+        above = cells_of(previous[0], delimiter) if previous else []
         # Under a header, a line with a bad cell is still a record: that cell will be reported.
         headed = len(above) == width > 2 and all(above) and not any(map(is_number, above))
         expected = [cell for cell, number in zip(cells, numeric, strict=False) if number]
@@ -176,9 +127,9 @@ def _first_record(
     for index, line in enumerate(lines):
         if is_record(line, lines[max(index - 1, 0) : index]):
             # MESA and others number their columns on the line above the names.
-            ruler = _cells(line, delimiter) == [str(n + 1) for n in range(width)]
+            ruler = cells_of(line, delimiter) == [str(n + 1) for n in range(width)]
             following = lines[index + 1 : index + 2]
-            if not ruler or not following or any(map(is_number, _cells(following[0], delimiter))):
+            if not ruler or not following or any(map(is_number, cells_of(following[0], delimiter))):
                 return index
     return len(lines)
 
@@ -193,7 +144,7 @@ def _without_trailing_blanks(
         or not all(line.text.rstrip(" ").endswith(delimiter) for line in body)
     ):
         return width
-    named = len(names) if names is not None else len(_cells(above[-1], delimiter)) if above else 0
+    named = len(names) if names is not None else len(cells_of(above[-1], delimiter)) if above else 0
     return width - 1 if named == width - 1 else width
 
 
@@ -226,7 +177,7 @@ def _check_skipped(
     """Make sure that no record is taken for a title, and that the columns have names."""
     skipped = [line for line in above if header is None or line.number > header.number]
     for line in (line for line in skipped if not line.commented):
-        cells = _cells(line, delimiter)
+        cells = cells_of(line, delimiter)
         numbers = sum(map(is_number, cells))
         if header is None and not optional and not numbers:
             continue
@@ -244,7 +195,7 @@ def _check_skipped(
 
 def _labels(line: Line, delimiter: str | None, width: int) -> list[str]:
     """A line as column names. One with blanks in its names, or another delimiter, may still fit."""
-    cells = _cells(line, delimiter)
+    cells = cells_of(line, delimiter)
     if len(cells) != width and delimiter is None:
         text = re.sub(r"^\s*(columns?|fields):", "", line.text, flags=re.IGNORECASE).strip()
         with_units = re.findall(r"\S+(?:\s+(?:\[[^]]*\]|\([^)]*\)))?", text)

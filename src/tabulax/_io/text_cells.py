@@ -1,13 +1,13 @@
 """The cells of a text table as columns of numbers or of text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError
+from tabulax._errors import TableError, warn
 from tabulax._io.source import Field
 
 _MISSING = {"", "-", "--", "---", "...", "n/a", "#n/a", "null", "none", "\u2013", "\u2014"}
@@ -39,17 +39,26 @@ def body_fields(
     columns = [[row[position] for row in rows] for position in range(width)]
     blanks = {item for item in fill if isinstance(item, str)}
     decimal_comma = cache(lambda: _uses_decimal_comma(columns, lines, delimiter))
-    return [_field(cells, lines, blanks, decimal_comma) for cells in columns]
+    # Where points mark thousands, commas mark decimals and so cannot part the columns.
+    decimal_point = cache(lambda: delimiter == "," or any(map(_has_decimal_point, columns)))
+
+    def numbers(cells: list[str]) -> np.ndarray:
+        found = _numbers(cells, lines, blanks, decimal_comma())
+        if not decimal_point():
+            _doubt_thousands(cells, found, lines, delimiter)
+        return found
+
+    return [_field(cells, blanks, numbers) for cells in columns]
 
 
-def _field(cells: list[str], lines: list[int], blanks: set[str], decimal_comma: Any) -> Field:
+def _field(cells: list[str], blanks: set[str], parse: Callable[[list[str]], np.ndarray]) -> Field:
     sample = [cell.strip() for cell in cells[:: len(cells) // 200 + 1]]
     sample = [cell for cell in sample if not is_missing(cell) and cell not in blanks]
     if 2 * sum(map(is_number, sample)) < len(sample):
         return Field.holding(np.array([cell.strip() for cell in cells], dtype=str))
 
     def load(rows: np.ndarray | None) -> np.ndarray:
-        numbers = _numbers(cells, lines, blanks, decimal_comma())
+        numbers = parse(cells)
         return numbers if rows is None else numbers[rows]
 
     return Field((len(cells),), np.dtype(np.float64), load)
@@ -87,6 +96,34 @@ def _number(cell: str, line: int, comma: bool) -> float:
     raise TableError(
         f"line {line} has {cell!r} among numbers: mend it, or pass fill={cell!r} if it means none"
     )
+
+
+def _has_decimal_point(cells: list[str]) -> bool:
+    pointed = (cell.strip() for cell in cells if "." in cell)
+    return any(is_number(cell) and not _GROUPED.fullmatch(cell) for cell in pointed)
+
+
+def _doubt_thousands(
+    cells: list[str], numbers: np.ndarray, lines: list[int], delimiter: str | None
+) -> None:
+    """Speak up where every point in a file could mark thousands, as in 1.000."""
+    pointed = np.array(["." in cell for cell in cells], bool) & ~np.isnan(numbers)
+    if not pointed.any() or (np.abs(numbers) >= 1000).any():
+        return
+    at = int(pointed.argmax())
+    doubt = f"line {lines[at]} has {cells[at].strip()!r}, where the point could mark thousands"
+    if _is_ordered(np.where(pointed, 1000 * numbers, numbers)) and not _is_ordered(numbers):
+        raise TableError(f"{doubt}, as its column's order suggests: save it without them")
+    if delimiter == ";":
+        warn(
+            f"{doubt}. It is read as a decimal point: to confirm that, add a zero to it, and "
+            "otherwise save the file without thousands separators"
+        )
+
+
+def _is_ordered(numbers: np.ndarray) -> bool:
+    steps = np.diff(numbers[~np.isnan(numbers)])
+    return len(steps) > 1 and bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _uses_decimal_comma(columns: list[list[str]], lines: list[int], delimiter: str | None) -> bool:

@@ -1,10 +1,12 @@
 """The base of models that are built from tables, and saved as they are."""
 
 import abc
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 
+from tabulax._errors import TableError
 from tabulax._table.exporting import exportable
 
 KINDS: dict[str, Any] = {}  # the classes that a file may name
@@ -33,6 +35,14 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def _from_parts(cls, parts: dict[str, Any]) -> Self:
         """The model again. Arrays come back in NumPy, in the precision they were saved in."""
+
+    @classmethod
+    def _selected_parts(cls, read: Callable[..., Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """The parts that a selection changes. `read(name, wanted)` loads a table in part."""
+        raise TableError(
+            f"select= is for tables and plasmas, but this is a {cls.__name__}, which is loaded "
+            "whole: leave it out"
+        )
 
     # Arrays have no hash, and `jax.jit(model)` needs one.
     def __hash__(self) -> int:

@@ -47,7 +47,8 @@ def select_nodes(
             parents, kept = len(kept), np.arange(len(kept))
         keeps = np.ones(len(level.knots), bool)
         if level.name in wanted and len(keeps):
-            keeps = _knots_kept(level, wanted[level.name], units.get(level.name))
+            check_met(level, wanted[level.name], units.get(level.name))
+            keeps = knots_kept(level, wanted[level.name], units.get(level.name))
         level, kept = _cut(level, parents, kept, keeps)
         kept = kept if numbers is None else numbers[kept]
         if not len(kept):
@@ -78,50 +79,78 @@ def _renumbered(level: Level) -> Level:
     return replace(level, knots=knots, labels=tuple(level.labels[k] for k in used))
 
 
-def _knots_kept(level: Level, wanted: Any, unit: str | None) -> np.ndarray:
-    what = f"the selection on {level.name!r}"
-    if level.labels is not None:
-        names = np.atleast_1d(wanted).tolist()
-        check_names(what, names, level.labels)
-        return np.isin(level.knots, [level.labels.index(name) for name in names])
-    if level.rule.method == "exact" and not isinstance(wanted, tuple):
-        labels = _like_knots(level, np.atleast_1d(in_unit(wanted, unit, what)), what)
-        matches = np.abs(level.knots[:, None] - labels) <= _rounding(level, labels)
-        if not matches.any(axis=0).all():
-            absent = labels[~matches.any(axis=0)]
-            raise TableError(
-                f"{what} names {listing(absent)}, not among {listing(np.unique(level.knots))}"
-            )
-        return matches.any(axis=1)
+def knots_kept(level: Level, wanted: Any, unit: str | None) -> np.ndarray:
+    """Which of a level's sorted knots a selection keeps. It may miss them: see `check_met`."""
+    if _is_by_label(level, wanted):
+        return _matches(level, wanted, unit)[1].any(axis=1)
+    low, high = _range(level, wanted, unit)
+    if level.rule.method in ("exact", "lines"):
+        above = level.knots >= low - _rounding(level, low)
+        return above & (level.knots <= high + _rounding(level, high))
+    return _bracket(level, low, high)
 
+
+def check_met(level: Level, wanted: Any, unit: str | None) -> None:
+    """Refuse a label that the level lacks, or a range that lies beyond it."""
+    if level.labels is not None:
+        check_names(_what(level), np.ravel(wanted).tolist(), level.labels)
+    elif _is_by_label(level, wanted):
+        labels, matches = _matches(level, wanted, unit)
+        if len(absent := labels[~matches.any(axis=0)]):
+            known = listing(np.unique(level.knots))
+            raise TableError(f"{_what(level)} names {listing(absent)}, not among {known}")
+    else:
+        (low, high), first, last = _range(level, wanted, unit), level.knots.min(), level.knots.max()
+        early = high + _rounding(level, high) < first
+        if early or low - _rounding(level, low) > last:
+            end = f"starts at {first:g}" if early else f"ends at {last:g}"
+            raise TableError(f"{_what(level)}, {low:g} to {high:g}, misses the axis, which {end}")
+
+
+def _what(level: Level) -> str:
+    return f"the selection on {level.name!r}"
+
+
+def _is_by_label(level: Level, wanted: Any) -> bool:
+    numbered = level.rule.method == "exact" and not isinstance(wanted, tuple)
+    return numbered or level.labels is not None
+
+
+def _matches(level: Level, wanted: Any, unit: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The labels asked for, and which knots are each of them."""
+    if level.labels is not None:
+        positions = {label: position for position, label in enumerate(level.labels)}
+        labels = np.array([positions.get(name, -1) for name in np.ravel(wanted).tolist()], int)
+    else:
+        labels = _like_knots(level, np.ravel(in_unit(wanted, unit, _what(level))))
+    return labels, np.abs(level.knots[:, None] - labels) <= _rounding(level, labels)
+
+
+def _range(level: Level, wanted: Any, unit: str | None) -> tuple[float, float]:
+    what = _what(level)
     ends = list(wanted) if isinstance(wanted, tuple | list) or np.ndim(wanted) else [wanted] * 2
-    if len(ends) != 2:
+    if len(ends) != 2 or any(map(np.ndim, ends)):
         raise TableError(f"{what} must be a range (low, high), not {wanted!r}")
     low, high = (
-        default if end is None else float(_like_knots(level, in_unit(end, unit, what), what))
+        default if end is None else float(_like_knots(level, in_unit(end, unit, what)))
         for end, default in zip(ends, (-np.inf, np.inf), strict=True)
     )
     if not low <= high:
         raise TableError(f"{what} must run from low to high, not from {low:g} to {high:g}")
-    above = level.knots >= low - _rounding(level, low)
-    below = level.knots <= high + _rounding(level, high)
-    if not above.any() or not below.any():
-        span = f"{level.knots.min():g} to {level.knots.max():g}"
-        raise TableError(f"{what}, {low:g} to {high:g}, misses the axis, which runs from {span}")
-    return above & below if level.rule.method in ("exact", "lines") else _bracket(level, low, high)
+    return low, high
 
 
-def _like_knots(level: Level, numbers: Any, what: str) -> np.ndarray:
+def _like_knots(level: Level, numbers: Any) -> np.ndarray:
     numbers = np.asarray(numbers)
     if numbers.dtype.kind not in "biuf":
-        raise TableError(f"{what} must be numbers, not {numbers.dtype}")
+        raise TableError(f"{_what(level)} must be numbers, not {numbers.dtype}")
     with np.errstate(over="ignore"):
         return numbers.astype(level.knots.dtype) if level.knots.dtype.kind == "f" else numbers
 
 
 def _rounding(level: Level, numbers: Any) -> Any:
     floats = level.knots.dtype.kind == "f"
-    return np.nan_to_num(np.abs(numbers) * level.precision, posinf=0) if floats else 0
+    return np.nan_to_num(np.abs(numbers), posinf=0) * level.precision if floats else 0
 
 
 def _bracket(level: Level, low: float, high: float) -> np.ndarray:

@@ -183,6 +183,13 @@ class Plasma(_OverTemperatures):
         return tables | {"band": self._band, "attrs": dict(self.attrs)}
 
     @classmethod
+    def _selected_parts(cls, read: Callable[..., Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+        places = read("places", wanted)
+        kT = np.asarray(places.knots("kT"))
+        tables = {name: read(name, {"kT": (kT[0], kT[-1])}) for name in ("continuum", "lines")}
+        return tables | {"places": places.with_values(np.arange(len(kT), dtype=kT.dtype))}
+
+    @classmethod
     def _from_parts(cls, parts: dict[str, Any]) -> Self:
         return cls._of(**parts)
 

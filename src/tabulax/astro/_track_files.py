@@ -9,8 +9,8 @@ from tabulax._errors import TableError, warn
 from tabulax._io.formats import file_bytes
 from tabulax._io.guards import Budget
 from tabulax._io.source import Field
-from tabulax._io.text import split_lines
 from tabulax._io.text_cells import body_fields
+from tabulax._io.text_lines import split_lines
 
 Header = dict[str, Any]
 Line = tuple[int, str]  # its number in the file, and its text

@@ -13,6 +13,7 @@ import numpy as np
 from tabulax._errors import TableError, listing
 from tabulax._host import cast, float_dtype, to_device
 from tabulax._io.guards import Budget
+from tabulax._io.names import respelled
 from tabulax._io.store.blocks import Stored
 from tabulax._io.store.levels import Entry, is_unread, open_levels, with_knots
 from tabulax._table.attrs import from_json
@@ -59,17 +60,22 @@ class Restorer:
         return Stored(self._file, path, self._arrays[path], self._budget)
 
     def _model(self, entry: Entry, wanted: Mapping[str, Any]) -> Model:
-        cls, parts = _class(entry, Model), entry["parts"]
-        if wanted:
-            raise TableError(f"select= is for tables, but this is a whole {cls.__name__}")
-        parts = {name: self.restore(part, {}) for name, part in parts.items()}
+        cls = _class(entry, Model)
+
+        def read(name: str, wanted: Mapping[str, Any]) -> Any:
+            return self.restore(entry["parts"][name], wanted)
+
+        parts = cls._selected_parts(read, wanted) if wanted else {}
+        parts |= {name: read(name, {}) for name in entry["parts"] if name not in parts}
         arrays = sum(part.nbytes for part in parts.values() if isinstance(part, np.ndarray))
         if arrays > _SMALL or not any(isinstance(part, Table | Model) for part in parts.values()):
             self.unmapped.append(f"a {cls.__name__} lays its arrays out anew")
         return cls._from_parts(parts)
 
     def _stack(self, entry: Entry, wanted: Mapping[str, Any]) -> Chain:
-        self.unmapped.append("a stack is put together from its members")
+        self.unmapped.append(
+            "a stack is put together from its members: to map them, save each on its own"
+        )
         members, shape = entry["members"], tuple(entry["shape"])
         if math.prod(shape) != len(members):
             raise TableError(f"a stack of shape {shape} cannot have {len(members)} members")
@@ -129,6 +135,7 @@ class Restorer:
             return unread.holding(levels, flat)
         bound = {*entry["fixed"], *entry["summed"]}
         free = [name for level in unread.levels for name in level.names if name not in bound]
+        wanted = respelled(wanted, free)
         check_names("select", wanted, free)
         levels, kept = select_nodes(unread, wanted)
         return unread.holding(map(with_knots, levels), [v.rows(kept, rank) for v in unread.values])

@@ -1,0 +1,81 @@
+"""Which row of an index table belongs to which HDU or group."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tabulax._errors import listing, warn
+from tabulax._io.delimiters import words_of
+from tabulax._io.source import Node
+
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_POINTER = re.compile(r"(i_?)?(hdu|ext|extension|group)_?(no|nr|num|number|id|idx|index|ver)?")
+_SERIAL = {"id", "idx", "index", "no", "nr", "num", "number", "row"}
+
+
+def index_order(table: Node, parts: Sequence[Node]) -> np.ndarray:
+    """The row for each part: in order, unless a column names or numbers the parts."""
+    doubts = []
+    for name, field in table.fields.items():
+        if field.is_vector and field.shape == (len(parts),):
+            keys = field.read()
+            order, doubtful = (
+                _by_number(name, keys, parts) if field.numeric else _by_name(keys, parts)
+            )
+            if order is not None:
+                return order
+            doubts += [name] * doubtful
+    paths = [part.path for part in parts]
+    if doubts:
+        warn(
+            f"{doubts[0]!r} seems to say which part each row of the index is about, but does not "
+            f"match them: they are taken in the order {listing(paths, 8)}. If that is wrong, pair "
+            "them yourself, from tx.read_columns(path, part=...)"
+        )
+    elif not parts[0].aliases and len({re.sub(r"-?[\d.]+", "", path) for path in paths}) > 1:
+        warn(
+            f"nothing says which row of {listing(table.fields)} belongs to which group, and the "
+            f"groups are not numbered: they are taken in the order {listing(paths, 8)}"
+        )
+    return np.arange(len(parts))
+
+
+def _by_name(keys: np.ndarray, parts: Sequence[Node]) -> tuple[np.ndarray | None, bool]:
+    """The order that a column of text gives, if any; and whether it only seems to give one."""
+    rows = {str(key).strip("/").upper(): row for row, key in enumerate(keys.tolist())}
+    spellings = [
+        [part.path.upper() for part in parts],
+        [part.path.rpartition("/")[2].upper() for part in parts],
+        [part.aliases[0] if part.aliases else "" for part in parts],
+    ]
+    for names in spellings:
+        if len(rows) == len(parts) and rows.keys() == set(names):
+            return np.array([rows[name] for name in names]), False
+    return None, any(rows.get(n, at) != at for names in spellings[:2] for at, n in enumerate(names))
+
+
+def _by_number(
+    name: str, keys: np.ndarray, parts: Sequence[Node]
+) -> tuple[np.ndarray | None, bool]:
+    """The order that a column of numbers gives, if any; and whether it only seems to give one."""
+    pointer = bool(_POINTER.fullmatch(name.lower()))
+    serial = bool(_SERIAL.intersection(words_of(name)))
+    rising = np.argsort(keys, kind="stable")
+    in_names = [float([np.nan, *_NUMBER.findall(part.path)][-1]) for part in parts]
+    unnamed = [part.path == f"HDU{part.aliases[0]}" for part in parts if part.aliases]
+    numberings = [[part.attrs.get("EXTVER", np.nan) for part in parts]] * (pointer or serial)
+    namesake = name.lower() in re.findall("[a-z]+", parts[0].path.rpartition("/")[2].lower())
+    if not any(unnamed) and (pointer or serial or namesake):
+        numberings.append(in_names)
+    if pointer and parts[0].aliases and np.isfinite(keys).all():
+        # HDUs are counted from 0 or from 1, and from the first of all or the first of these.
+        hdus = np.array([int(part.aliases[0]) for part in parts])
+        own = [hdus - hdus[0] + keys.min(), np.arange(len(parts)) + keys.min()]
+        numberings = [*numberings, *own] if "ver" in name.lower() else [*own, *numberings]
+    for numbers in numberings:
+        if len(set(numbers)) == len(parts) and set(numbers) == set(keys.tolist()):
+            return rising[np.argsort(np.argsort(numbers))], False
+    steps = np.diff(keys[rising].astype(float))
+    shuffled = bool((np.diff(rising) < 0).any())
+    return None, shuffled and bool((steps == 1).all() if serial else pointer and steps.all())
