@@ -1,7 +1,6 @@
 """A table whose last axis is a list of lines, put into bins."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ from tabulax._kernels.chunks import sum_over_chunks
 from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
 from tabulax._kernels.smooth import exp
+from tabulax._table.axis import Axis
 from tabulax._table.chain import Chain
 from tabulax._table.profile import last_axis
 from tabulax._table.walk import Point, Walk, at_each_point, total, walk
@@ -38,10 +38,41 @@ class Lines:
         return jnp.where(jnp.expand_dims(self.used, range(1, values.ndim)), values, 0)
 
 
+@dataclass(frozen=True)
+class Band:
+    """A row's lines between two positions. Rows are sorted, so the others cost next to nothing."""
+
+    chain: Chain
+    node: Array
+    first: Array
+    count: Array
+
+    @classmethod
+    def of(cls, chain: Chain, node: Array, low: Any, high: Any) -> "Band":
+        row, dtype = _axis(chain).row(node), float_dtype()
+        # From short of `low`, since several lines may lie exactly there.
+        start = jnp.asarray(low, dtype) - jnp.abs(low) * 1e-6 - float(jnp.finfo(dtype).tiny)
+        first, last = jax.vmap(row.find)(jnp.stack([start, jnp.asarray(high, dtype)]))
+        return cls(chain, node, first, jnp.minimum(last + 1, row.length) - first)
+
+    def __getitem__(self, steps: Array) -> Lines:
+        axis = _axis(self.chain)
+        row, at = axis.row(self.node), self.first + steps
+        nodes, exists = axis.child(self.node, row.clip(at))
+        used = (steps < self.count) & (True if exists is None else exists)
+        return Lines(self.chain, jnp.where(used, row.knot(at, float_dtype()), jnp.nan), nodes, used)
+
+
+def _axis(chain: Chain) -> Axis:
+    axis = chain.links[-1]
+    assert isinstance(axis, Axis)
+    return axis
+
+
 @compiled
 def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
     """Each column's lines in bins. `sigma` is None, one width, or one for each node."""
-    edges = edges.astype(float_dtype())
+    edges, width = edges.astype(float_dtype()), last_axis(chain, "deposit").width
 
     def binned(lines: Lines) -> list[Array]:
         widths: Any = (
@@ -55,36 +86,13 @@ def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
 
         return [of_column(lines[name]) for name in chain.form.names]
 
-    low, high = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
-    return sum_over_lines(chain, low, high, binned, len(chain.values))
-
-
-def sum_over_lines(
-    chain: Chain, low: Any, high: Any, binned: Callable[[Lines], list[Array]], results: int = 1
-) -> list[Array]:
-    """Add up `binned` over the lines from `low` to `high`, and blend that along the outer axes.
-
-    Rows are sorted, so the lines beyond that band cost next to nothing.
-    """
-    axis, dtype = last_axis(chain, "deposit"), float_dtype()
-
     def of_row(node: Array) -> list[Array]:
-        row = axis.row(node)
-        # From short of `low`, since several lines may lie exactly there.
-        start = jnp.asarray(low, dtype) - jnp.abs(low) * 1e-6 - float(jnp.finfo(dtype).tiny)
-        first, last = jax.vmap(row.find)(jnp.stack([start, jnp.asarray(high, dtype)]))
-        count = jnp.minimum(last + 1, row.length) - first
-
-        def of_chunk(steps: Array) -> list[Array]:
-            nodes, exists = axis.child(node, row.clip(first + steps))
-            used = (steps < count) & (True if exists is None else exists)
-            positions = jnp.where(used, row.knot(first + steps, dtype), jnp.nan)
-            return binned(Lines(chain, positions, nodes, used))
-
-        return sum_over_chunks(of_chunk, count, axis.width, CHUNK)
+        ends = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
+        band = Band.of(chain, node, *ends)
+        return sum_over_chunks(lambda steps: binned(band[steps]), band.count, width, CHUNK)
 
     # Lines have no height for a number to stand for; but zero plainly means none.
-    how = Walk(of_row, lambda fill: [math.nan if fill else 0.0] * results)
+    how = Walk(of_row, lambda fill: [math.nan if fill else 0.0] * len(chain.values))
 
     def blended(chain: Chain, point: Point) -> list[Array]:
         return walk(chain, len(chain.links) - 1, point, how)

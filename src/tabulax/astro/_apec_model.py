@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -14,23 +13,21 @@ from tabulax._errors import TableError
 from tabulax._host import as_float, float_dtype, is_traced, to_device
 from tabulax._kernels.bins import ascends
 from tabulax._kernels.compiled import compiled
-from tabulax._kernels.normal import REACH
 from tabulax._kernels.search import take
 from tabulax._kernels.smooth import finite_or
 from tabulax._table import attrs as metadata
-from tabulax._table.deposit import deposit
 from tabulax._table.edges import as_edges
-from tabulax._table.line_lists import Lines, sum_over_lines
 from tabulax._table.table import Table
-from tabulax.astro._apec_elements import ELEMENTS, MASSES, METALS, as_abundance, per_element
+from tabulax.astro._apec_elements import ELEMENTS, METALS, as_abundance, per_element
 from tabulax.astro._apec_files import PER_NORM
-from tabulax.astro._apec_tables import ATOMIC_MASS, LIGHT, pooled_table
+from tabulax.astro._apec_lines import line_flux, sources
+from tabulax.astro._apec_pooled import pooled_flux, pooled_table
 from tabulax.astro._base import Described, positive
 
 FLOOR = 1e-40 * PER_NORM  # added to a bin before its logarithm is taken, as PyAtomDB does
 
-# The spectrum at one node of the grid: for an abundance, or with None for each element.
-AtNode = Callable[[Array, Array | None], Array]
+# The spectra at some nodes of the grid: each element's or, if pooled, a list of each part's.
+AtNodes = Callable[[Array, bool], Any]
 
 
 class _OverTemperatures(Described):
@@ -53,19 +50,19 @@ class _OverTemperatures(Described):
         grid = f"{len(kT)} temperatures from {kT[0]:.3g} to {kT[-1]:.3g} keV"
         return f"{type(self).__name__}({grid}, {self._summary()})"
 
-    def _blended(self, at_node: AtNode, kT: Array, abundance: Array) -> tuple[Array, Array]:
+    def _blended(self, at_nodes: AtNodes, kT: Array, abundance: Array) -> tuple[Array, Array]:
         """The spectrum at a temperature, and whether the grid has an answer there."""
-        place, last = self._places(kT=kT), len(self.temperatures) - 1
-        first = jnp.clip(jnp.floor(finite_or(place)), 0, max(last - 1, 0))
-        share = finite_or(place) - first
-        weights = jnp.stack([1 - share, share])
-        nodes = jnp.minimum(first.astype(jnp.int32) + jnp.arange(2, dtype=jnp.int32), last)
-        if self._places._chain.links[0].rule.log:
-            spectra = lax.map(lambda node: at_node(node, None), nodes)
-            flux = _mixed(per_element(abundance), _geometric_mean(weights, spectra))
+        axis: Any = self._places._chain.links[0]
+        around = axis.locate(0, kT, False)
+        nodes, weights = jnp.stack(around.positions), [1 - around.t, around.t]
+        if axis.rule.log:
+            flux = _mixed(per_element(abundance), _geometric_mean(weights, at_nodes(nodes, False)))
+        elif abundance.ndim:
+            flux = _mixed(abundance, _between(weights, at_nodes(nodes, False)))
         else:
-            flux = _mixed(weights, lax.map(lambda node: at_node(node, abundance), nodes))
-        return flux, ~jnp.isnan(place)
+            rest, metals = at_nodes(nodes, True)
+            flux = _between(weights, rest + abundance * metals)
+        return flux, around.answered
 
 
 class Plasma(_OverTemperatures):
@@ -129,49 +126,30 @@ class Plasma(_OverTemperatures):
             spectra = np.stack([_each_element(self, node, *frame) for node in nodes])
         return BinnedPlasma._of(self._places, spectra, frame[0], self.attrs | fixed)
 
-    def _at_node(self, edges: Array, velocity: Any, node: Array, abundance: Any) -> Array:
-        """The spectrum in the rest frame, as `AtNode` describes it."""
-        kT = take(self.temperatures, node)
-        if abundance is None:
-            continuum = self._continuum.at(kT=kT, Z=ELEMENTS).integrate(edges)
-            alone = jnp.eye(len(ELEMENTS), dtype=edges.dtype)
-            return continuum + jax.vmap(partial(self._line_flux, edges, velocity, kT))(alone)
-        if abundance.ndim:
-            continuum = _mixed(abundance, self._continuum.at(kT=kT, Z=ELEMENTS).integrate(edges))
-            return continuum + self._line_flux(edges, velocity, kT, abundance)
-        parts = self._pooled.at(kT=kT).integrate(edges)
-        continuum = parts["rest"] + abundance * parts["metals"]
-        if velocity is not None:
-            return continuum + self._line_flux(edges, velocity, kT, per_element(abundance))
-        # Binned apart, sharp lines depend on nothing that has a gradient.
-        apart = jnp.asarray([~METALS, METALS], edges.dtype)
-        rest, metals = jax.vmap(partial(self._line_flux, edges, None, kT))(apart)
-        return continuum + rest + abundance * metals
-
-    def _line_flux(self, edges: Array, velocity: Any, kT: Array, abundances: Array) -> Array:
-        def binned(lines: Lines) -> list[Array]:
-            flux = lines["flux"] * take(abundances, jnp.maximum(lines["Z"] - 1, 0))
-            if velocity is None:
-                return [deposit(lines.positions, flux, edges)]
-            variance = jnp.where(lines.used, lines["thermal"] ** 2 + (velocity / LIGHT) ** 2, 1)
-            sigma = finite_or(lines.positions) * jnp.sqrt(variance)
-            return [deposit(lines.positions, flux, edges, sigma)]
-
-        low, high = _sources(edges[0], edges[-1], kT, velocity)
-        return sum_over_lines(self._lines.at(kT=kT)._chain, low, high, binned)[0]
-
-    def _rest_frame(self, edges: Array, redshift: Array, velocity: Any) -> tuple[AtNode, Any, Any]:
+    def _rest_frame(self, edges: Array, redshift: Array, velocity: Any) -> tuple[AtNodes, Any, Any]:
         """The spectra at the source, the stretch 1 + z, and the bins that have an answer."""
         known = (redshift > -1) & jnp.isfinite(redshift) & ascends(edges)
         if velocity is not None:
             known &= jnp.isfinite(velocity)
-            velocity = finite_or(velocity)
+        turbulence = None if velocity is None else finite_or(velocity) ** 2 / 2
         stretch = 1 + jnp.where(known, redshift, 0)
         edges = jnp.where(known, edges, 0) * stretch
         hottest, band = _cast(self.temperatures[-1], self._band)
-        low, high = _sources(edges[:-1], edges[1:], hottest, velocity)
+        low, high = sources(edges[:-1], edges[1:], hottest, turbulence)
         known &= (low >= band[0]) & (high <= band[1])
-        return partial(self._at_node, edges, velocity), stretch, known
+
+        def continua(kT: Array) -> Array:
+            return self._continuum.at(kT=kT, Z=ELEMENTS).integrate(edges)
+
+        def at_nodes(nodes: Array, pooled: bool) -> Any:
+            groups = tuple(map(int, METALS if pooled else ELEMENTS - 1))
+            lines = line_flux(self._lines, groups, nodes, edges, turbulence)
+            if pooled:
+                parts = pooled_flux(self._pooled, nodes, edges)
+                return [continuum + lines[:, k] for k, continuum in enumerate(parts)]
+            return lines + lax.map(continua, take(self.temperatures, nodes))
+
+        return at_nodes, stretch, known
 
     def _summary(self) -> str:
         low, high = np.asarray(self._band)
@@ -218,12 +196,9 @@ class BinnedPlasma(_OverTemperatures):
         """Photons/cm²/s in each bin. The parameters are those of `Plasma`."""
         return _binned_spectrum(self, *_parameters(kT, abundance, norm))
 
-    def _at_node(self, node: Array, abundance: Array | None) -> Array:
-        if abundance is not None and not abundance.ndim:
-            rest, metals = finite_or(*_cast(take(self._pooled, node)))
-            return rest + abundance * metals
-        spectra = finite_or(*_cast(take(self._spectra, node)))
-        return spectra if abundance is None else _mixed(abundance, spectra)
+    def _at_nodes(self, nodes: Array, pooled: bool) -> Any:
+        spectra = finite_or(*_cast(take(self._pooled if pooled else self._spectra, nodes)))
+        return jnp.unstack(spectra, axis=1) if pooled else spectra
 
     def _summary(self) -> str:
         return f"{len(self.edges) - 1} bins"
@@ -264,27 +239,19 @@ def _number(value: Any, what: str, unit: str | None = None) -> Any:
     return number
 
 
-def _sources(low: Array, high: Array, kT: Array, velocity: Any) -> tuple[Any, Any]:
-    """The least and greatest energy of a line whose wings can reach from `low` to `high`."""
-    if velocity is None:
-        return low, high
-    low, high, kT, velocity = lax.stop_gradient((low, high, kT, velocity))
-    widest = jnp.sqrt(kT / (MASSES["H"] * ATOMIC_MASS) + (velocity / LIGHT) ** 2)
-    reach = REACH[widest.dtype.name] * widest
-    return low / (1 + reach), jnp.where(reach < 1, high / (1 - reach), jnp.inf)
+def _mixed(abundances: Array, spectra: Array) -> Array:
+    return jnp.tensordot(abundances, spectra, 1, precision="highest")
 
 
-def _mixed(weights: Array, spectra: Array) -> Array:
-    """The weighted sum. Written out, a sum of two is far quicker than a product of arrays."""
-    if len(weights) == 2:
-        first, second = jnp.unstack(spectra)
-        return weights[0] * first + weights[1] * second
-    return jnp.tensordot(weights, spectra, 1, precision="highest")
+def _between(weights: list[Array], spectra: Array) -> Array:
+    """Written out, a sum of two is far quicker than a product of arrays."""
+    first, second = jnp.unstack(spectra)
+    return weights[0] * first + weights[1] * second
 
 
-def _geometric_mean(weights: Array, spectra: Array) -> Array:
+def _geometric_mean(weights: list[Array], spectra: Array) -> Array:
     logs = jnp.log1p(jnp.maximum(spectra, 0) / FLOOR)
-    return FLOOR * jnp.expm1(_mixed(weights, logs))
+    return FLOOR * jnp.expm1(_between(weights, logs))
 
 
 def _cast(*arrays: Any) -> Any:
@@ -294,19 +261,20 @@ def _cast(*arrays: Any) -> Any:
 @compiled
 def _spectrum(plasma: Plasma, *arguments: Any) -> Array:
     *frame, kT, abundance, norm = _cast(*arguments)
-    at_node, stretch, known = plasma._rest_frame(*frame)
-    flux, on_grid = plasma._blended(at_node, kT, abundance)
+    plasma = lax.stop_gradient(plasma)  # the atomic data are constants
+    at_nodes, stretch, known = plasma._rest_frame(*frame)
+    flux, on_grid = plasma._blended(at_nodes, kT, abundance)
     return jnp.where(known & on_grid, norm / stretch * flux, jnp.nan)
 
 
 @compiled
 def _each_element(plasma: Plasma, node: Array, *frame: Any) -> Array:
-    at_node, stretch, known = plasma._rest_frame(*_cast(*frame))
-    return jnp.where(known[None, :], at_node(node, None) / stretch, jnp.nan)
+    at_nodes, stretch, known = plasma._rest_frame(*_cast(*frame))
+    return jnp.where(known[None, :], at_nodes(node[None], False)[0] / stretch, jnp.nan)
 
 
 @compiled
 def _binned_spectrum(plasma: BinnedPlasma, *parameters: Any) -> Array:
     kT, abundance, norm = _cast(*parameters)
-    flux, on_grid = plasma._blended(plasma._at_node, kT, abundance)
+    flux, on_grid = plasma._blended(plasma._at_nodes, kT, abundance)
     return jnp.where(on_grid & ~jnp.isnan(plasma._pooled[0, 0]), norm * flux, jnp.nan)

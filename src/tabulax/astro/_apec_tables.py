@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from tabulax._build import from_columns, from_grid
-from tabulax._build.curves import Curve, add_curves
+from tabulax._build.curves import Curve
 from tabulax._host import float_dtype
 from tabulax._ragged import Ragged
 from tabulax._ragged.offsets import offsets_of
-from tabulax._table.contents import Level, unpack
 from tabulax._table.table import Table
-from tabulax.astro._apec_elements import ELEMENTS, MASSES, METALS
+from tabulax.astro._apec_elements import ELEMENTS, MASSES
 from tabulax.astro._apec_files import LineList
 
 LIGHT = 299792.458  # km/s
@@ -33,25 +32,8 @@ def temperature_table(kT: np.ndarray, blend: str, outside: str) -> Table:
 def continuum_table(kT: np.ndarray, continua: Sequence[Sequence[Curve]]) -> Table:
     """Each element's continuum and pseudo-continuum per keV, on its own knots."""
     outer = {"kT": np.repeat(kT, len(ELEMENTS)), "Z": np.tile(ELEMENTS, len(kT))}
-    return _curve_table(outer, [curve for elements in continua for curve in elements], ["flux"])[
-        "flux"
-    ]
-
-
-def pooled_table(continuum: Table) -> Table:
-    """The continuum in two parts: that which one metal abundance leaves alone, and the rest."""
-    contents = unpack(continuum._chain)
-    temperatures, energies = contents.levels[0], contents.levels[-1]
-    assert isinstance(temperatures, Level) and isinstance(energies, Level)
-    row, knot = energies.nodes(contents.counts[-2])
-    cuts = np.flatnonzero(np.diff(row)) + 1
-    flux = np.asarray(contents.flat_values[0])
-    curves = list(zip(np.split(energies.knots[knot], cuts), np.split(flux, cuts), strict=True))
-    pooled = [
-        add_curves([[curves[first + z] for z in np.flatnonzero(p)] for p in (~METALS, METALS)])
-        for first in range(0, len(curves), len(ELEMENTS))
-    ]
-    return _curve_table({"kT": temperatures.knots}, pooled, ["rest", "metals"])
+    curves = [curve for elements in continua for curve in elements]
+    return curve_table(outer, curves, ["flux"])["flux"]
 
 
 def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
@@ -63,7 +45,7 @@ def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
     columns = {
         "kT": kT,
         "energy": _ragged([lines.energy for lines in lists]),
-        "flux": _ragged([_flushed(lines.flux) for lines in lists]),
+        "flux": _ragged([flushed(lines.flux) for lines in lists]),
         "Z": _ragged([lines.element for lines in lists]),
         "thermal": _ragged(
             [np.sqrt(t / masses[lines.element - 1]) for t, lines in zip(kT, lists, strict=True)]
@@ -73,19 +55,20 @@ def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
     return from_columns(columns, ["kT", "energy"], method=method, units=_UNITS)
 
 
-def _curve_table(outer: dict[str, Any], curves: Sequence[Curve], names: list[str]) -> Table:
+def curve_table(outer: dict[str, Any], curves: Sequence[Curve], names: list[str]) -> Table:
     """A table of curves that have a column of values for each name."""
     curves = [(x, y) if len(x) > 1 else (_DARK, np.zeros((2, len(names)))) for x, y in curves]
     columns = outer | {"energy": _ragged([x for x, _ in curves])}
-    columns |= {n: _ragged([_flushed(y[:, k]) for _, y in curves]) for k, n in enumerate(names)}
+    columns |= {n: _ragged([flushed(y[:, k]) for _, y in curves]) for k, n in enumerate(names)}
     method = dict.fromkeys(outer, "exact")
-    return from_columns(columns, [*outer, "energy"], names, method=method, units=_UNITS)
+    units = {name: unit for name, unit in _UNITS.items() if name in columns}
+    return from_columns(columns, [*outer, "energy"], names, method=method, units=units)
 
 
 def _ragged(rows: Sequence[np.ndarray]) -> Ragged:
     return Ragged(np.concatenate(rows), offsets_of([len(row) for row in rows]))
 
 
-def _flushed(flux: np.ndarray) -> np.ndarray:
+def flushed(flux: np.ndarray) -> np.ndarray:
     """Zero for what JAX's precision cannot hold, which is fainter than AtomDB can either."""
     return np.where(np.abs(flux) < np.finfo(float_dtype()).tiny, 0, flux)
