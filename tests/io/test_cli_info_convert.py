@@ -1,5 +1,6 @@
 """`tabulax info` and `tabulax convert`."""
 
+import shutil
 import subprocess
 import sys
 
@@ -75,19 +76,21 @@ def test_convert_writes_a_file_that_load_read_and_info_know(suffix, tmp_path, ca
 
 def test_convert_loses_no_digits(tmp_path, capsys):
     path = write_h5(tmp_path / "a", x=[0.0, 1.0], y=[0.1, 1e300])
-    assert run(capsys, "convert", path, tmp_path / "out.h5", "--axes", "x")[0] == 0
+    assert run(capsys, "convert", path, tmp_path / "out.h5", "--axes", "x", "--fill", -1e30)[0] == 0
     with jax.enable_x64(True):
         assert np.asarray(tx.load(tmp_path / "out.h5").values["y"]).tolist() == [0.1, 1e300]
 
 
 def test_errors_are_one_line(tmp_path, capsys):
     sample = write_sample("fits-P", tmp_path)
+    named = shutil.copy(sample, tmp_path / "a.fits")
     for words in (
         ["info", tmp_path / "absent"],
         ["info", tmp_path],
         ["convert", sample, tmp_path / "out.h5", "--axes", "mass", "time"],
         ["convert", sample, tmp_path / "out.h5"],
         ["convert", sample, sample, "--axes", "mass,age"],
+        ["convert", named, named, "--axes", "mass,age", "--overwrite"],
     ):
         status, output, errors = run(capsys, *words)
         assert (status, output, errors.count("\n")) == (1, "", 1)

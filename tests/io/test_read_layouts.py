@@ -1,6 +1,8 @@
 """Every layout gives the same table, with no keyword but the axes."""
 
 import gzip
+import itertools
+import re
 import sys
 
 import h5py
@@ -9,6 +11,7 @@ import pytest
 import xarray as xr
 from astropy import units as u
 from astropy.io import fits
+from astropy.table import MaskedColumn, Table
 from file_samples import (
     AGE,
     LAYOUTS,
@@ -120,10 +123,10 @@ def test_a_count_column_is_known_by_the_padding(tmp_path):
     assert_is_sample(tx.read(tmp_path / "a", ["mass", "age"]))
 
 
-@pytest.mark.parametrize("filler", [0, -9999])
+@pytest.mark.parametrize("filler", [0, -9999, -99.9, 99.99, 1e30, np.inf])
 def test_undeclared_padding_is_refused_until_named(filler, tmp_path):
     path = write_h5(tmp_path / "a", mass=MASS, age=padded(AGE, filler), L=padded(LUM, filler))
-    with pytest.raises(tx.TableError, match=f"fill={filler}"):
+    with pytest.raises(tx.TableError, match=re.escape(f"fill={filler}")):
         tx.read(path, ["mass", "age"])
     assert_is_sample(tx.read(path, ["mass", "age"], fill=filler))
     assert as_lists(tx.read_columns(path, fill=filler)["age"]) == AGE
@@ -332,6 +335,25 @@ def test_many_files(files):
     assert float(tx.read(nodes, ["a", "b", "age"], "L")(a=1.0, b=0.0, age=5.0)) == 55
     with pytest.raises(tx.TableError, match="both hold"):
         tx.read(files, "age")
+
+
+def test_a_file_for_each_node_whose_coordinates_are_keywords(tmp_path):
+    for x, y in itertools.product(X, Y):
+        cards = {"X": x, "Y": y, "CRVAL1": 5.0, "CRPIX1": 1, "CDELT1": 2.0}
+        fits.writeto(tmp_path / f"{x}_{y}", np.array([0, x + 100 * y]), fits.Header(cards))
+    spectra = tx.read(tmp_path / "*", ["x", "y"], "image", select={"y": (12, 18)})
+    np.testing.assert_array_equal(spectra.values[..., 1], GRID[:, :2])
+    assert tx.read(tmp_path / "*", ["x", "y", "axis1"], "image").knots("axis1").tolist() == [5, 7]
+    with pytest.raises(tx.TableError, match="both hold x = 1"):
+        tx.read(tmp_path / "*", "x", "image")
+
+
+def test_an_astropy_table_in_hdf5_keeps_its_units_and_masks(tmp_path):
+    table = Table({"x": X * u.keV, "y": MaskedColumn(Y, mask=[0, 1, 0], unit="cm2")})
+    table.write(tmp_path / "a", format="hdf5", path="t", serialize_meta=True)
+    columns = tx.read_columns(tmp_path / "a")
+    assert (list(columns), columns.units) == (["x", "y"], {"x": "keV", "y": "cm2"})
+    np.testing.assert_array_equal(columns["y"], [10, np.nan, 30])
 
 
 def test_a_pattern_stands_for_the_files_that_it_matches(files, tmp_path):

@@ -56,12 +56,16 @@ REFUSED = {
     "T,L\n1,2\n3,4\n5,6,7\n": "line 4",
     "T,L\n1,2\n3,4\n5": "line 4",
     "T,L,R\n#DIV/0!,2,3\n3,4,5\n5,6,7\n": "line 2 has '#DIV/0!'",
+    "T L\n1.0-2.0\n2.0 3.0\n3.0 4.0\n": "line 2",
+    "T L\n2 0.5\n1.0 2.0\n2.0 3.0\n2 0.7\n1.0 5.0\n2.0 6.0\n": "line 2.*several blocks",
     "T,L\n1,x\n3,4\n5,6\n": "line 2",
     "T L\n1 2\n3 *****\n5 6\n": r"line 3.*fill='\*",
     "T,L\n1,5,2,5\n2,5,3,5\n": "4 columns",
     "T\tL\n1\t1,234\n2\t5,678\n": "line 2.*thousands",
     "T;L\n1,5;1.234\n2;5\n": "line 2.*decimal mark",
     "T;L\n1,5;1.234,5\n2;5\n": "line 2.*thousands",
+    "T;L\n1,200;0.5\n2,400;5\n": "line 2 has '1,200'.*thousands",
+    'T,L\n"1,200","1,234.5"\n2,5\n': "line 2 has '1,200'.*thousands",
     'T,L\n1,"1,234.5"\n2,5\n': "line 2.*thousands",
 }
 
@@ -130,6 +134,16 @@ def test_a_point_that_could_mark_thousands(tmp_path):
         assert columns_of(clean, tmp_path)["T"].tolist() == [1]
 
 
+def test_names_that_are_also_units_under_a_title(tmp_path):
+    assert list(columns_of("A report,\nT,count\n1,2\n3,4\n", tmp_path)) == ["T", "count"]
+
+
+def test_a_row_of_totals_is_no_record(tmp_path):
+    with pytest.warns(tx.TableWarning, match="line 4 holds the totals"):
+        assert columns_of("ion,x,y\nO,1,5\nFe,2,6\nTotal,3,11\n", tmp_path)["x"].tolist() == [1, 2]
+    assert len(columns_of("ion,x,y\nO,1,5\nFe,1,6\ntotal,1,11\n", tmp_path)["x"]) == 3
+
+
 def test_labels_gaps_and_sentinels(tmp_path):
     text = 'ion,x,y\nNa,1,-9999\n"Fe, II",2,\n"C\nIV",3,NA\nO,4,***\nN,5,7\n'
     columns = columns_of(text, tmp_path, fill=[-9999, "***"])
@@ -148,6 +162,14 @@ def test_a_header_alone_is_an_empty_row_but_no_table(tmp_path):
     (tmp_path / "full").write_text(CSV)
     rows = tx.read_columns([tmp_path / "table", tmp_path / "full"])["T"]
     assert [row.tolist() for row in rows] == [[], CLEAN["T"]]
+
+
+@pytest.mark.parametrize("kind", ["ipac", "mrt", "rdb", "fixed_width", "rst"])
+def test_the_text_formats_of_astronomy(kind, tmp_path):
+    Table(CLEAN, units={"T": "K"}).write(tmp_path / "a", format=f"ascii.{kind}")
+    columns = tx.read_columns(tmp_path / "a")
+    assert lists(columns) == CLEAN
+    assert columns.units.get("T") == ("K" if kind in ("ipac", "mrt") else None)
 
 
 def test_ecsv_declares_units_masks_and_metadata(tmp_path):

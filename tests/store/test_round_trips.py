@@ -1,5 +1,6 @@
 """Whatever is saved comes back whole."""
 
+import gzip
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -145,3 +146,19 @@ def test_files_of_version_1_still_load(suffix, x64):
 def test_the_format_is_told_by_content(suffix, tmp_path):
     tx.save(grid(), tmp_path / f"t{suffix}")
     assert_identical(tx.load((tmp_path / f"t{suffix}").rename(tmp_path / "t.csv")), grid())
+
+
+def test_read_knows_our_gzipped_file_and_any_letter_case(tmp_path):
+    tx.save(tracks(), tmp_path / "t.fits")
+    (tmp_path / "t.gz").write_bytes(gzip.compress((tmp_path / "t.fits").read_bytes()))
+    table = tx.read(tmp_path / "t.gz", ["MASS", "Age"], "l", select={"Mass": (0.5, 0.6)})
+    assert_identical(table, tracks()["L"].select(mass=(0.5, 0.6)))
+
+
+@every_format
+def test_odd_numbers_keep_their_bits(suffix, tmp_path):
+    bits = np.uint32([0x80000000, 0x7FC00123, 0xFF800000, 0x00000001, 0x7F7FFFFF])
+    table = tx.from_grid({"x": np.arange(5)}, np.ones(5)).with_values(
+        jax.device_put(bits.view("f4"))
+    )
+    assert np.asarray(again(table, tmp_path / f"t{suffix}").values).tobytes() == bits.tobytes()

@@ -1,6 +1,7 @@
 """Saving harms nothing, and a damaged file never gives a wrong number."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,30 @@ def test_no_folder_but_our_own_is_removed(tmp_path):
         with pytest.raises(tx.TableError, match="left as it is"):
             tx.save(grid(), folder, overwrite=True)
         assert (folder / "thesis.tex").read_text() == "mine"
+
+
+def test_a_file_among_the_chunks_is_not_removed(tmp_path):
+    (saved(tmp_path / "t.zarr") / "L" / "c" / "notes").write_text("mine")
+    with pytest.raises(tx.TableError, match="also holds 'L/c/notes'"):
+        tx.save(grid(), tmp_path / "t.zarr", overwrite=True)
+
+
+def test_a_store_that_cannot_be_swapped_is_put_back_if_the_rename_fails(tmp_path, monkeypatch):
+    path, rename = saved(tmp_path / "t.zarr"), os.replace
+
+    def failing(source, target):
+        if target == path:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    monkeypatch.setattr("tabulax._io.store.replace._swap", lambda *_: False)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", failing)
+        tx.save(grid(), path, overwrite=True)
+    assert_identical(tx.load(path), tracks())
+    tx.save(grid(), path, overwrite=True)
+    assert_identical(tx.load(path), grid())
+    assert list(tmp_path.iterdir()) == [path]
 
 
 FULL_DISK = """

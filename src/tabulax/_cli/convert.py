@@ -1,7 +1,6 @@
 """`tabulax convert`: someone else's file into one of ours."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,6 +8,8 @@ import jax
 import tabulax
 from tabulax._cli.flags import Names, add_reading_flags, number_or_word, reading_keywords
 from tabulax._errors import TableError
+from tabulax._io.formats import as_path
+from tabulax._io.store.api import format_for
 
 _BY_AXIS = ("method", "outside", "scale", "missing")
 
@@ -31,8 +32,12 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if Path(arguments.output).exists() and not arguments.overwrite:
-        raise TableError(f"{arguments.output} exists: pass --overwrite to replace it")
+    output = as_path(arguments.output)
+    format_for(output)
+    if output.resolve() in (as_path(path).resolve() for path in arguments.input):
+        raise TableError(f"{output} is also what is read: write to another file")
+    if output.exists() and not arguments.overwrite:
+        raise TableError(f"{output} exists: pass --overwrite to replace it")
     given = {option: getattr(arguments, option) for option in _BY_AXIS}
     options = {option: _setting(option, words) for option, words in given.items() if words}
     source = arguments.input if len(arguments.input) > 1 else arguments.input[0]

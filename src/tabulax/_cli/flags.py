@@ -1,6 +1,7 @@
 """The flags that `info` and `convert` share, which are the keywords of `read`."""
 
 import argparse
+import re
 from typing import Any
 
 
@@ -13,6 +14,8 @@ class Names(argparse.Action):
 
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    # Or argparse would take the sentinel -1e30 for a flag.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument("--part", help="the HDU or group to read")
     parser.add_argument("--rows", help="the column of counts, offsets or ends")
     parser.add_argument("--names", nargs="+", action=Names, help="a text file's column names")

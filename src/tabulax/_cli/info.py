@@ -1,7 +1,10 @@
 """`tabulax info`: what a file holds, and how to read it."""
 
 import argparse
+import io
 import json
+import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +20,7 @@ from tabulax._io.plain import all_columns
 from tabulax._io.read import Opener
 from tabulax._io.request import make_request
 from tabulax._io.source import Columns, Node
-from tabulax._io.store.api import is_ours, load
+from tabulax._io.store.api import holds_doubles, is_ours, load
 from tabulax._io.suggest import suggest
 from tabulax._ragged import Ragged
 
@@ -32,9 +35,12 @@ def add_parser(subparsers: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     path, keywords = arguments.file, reading_keywords(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and units may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     if is_ours(path):
-        with jax.enable_x64(True):
-            saved = load(path, max_bytes=arguments.max_bytes)
+        # Mapped where that can be done, so that a file of any size is described at once.
+        with jax.enable_x64(holds_doubles(path)), warnings.catch_warnings(action="ignore"):
+            saved = load(path, mmap=True, max_bytes=arguments.max_bytes)
             print(f"{path}: saved by tabulax\n\n{saved!r}")
         print(f"\nRead it with:\n    tx.load({json.dumps(path)})")
         return

@@ -266,14 +266,19 @@ def refuse_hidden_padding(name: str, knots: np.ndarray) -> None:
     if knots.shape[1] < 2 or knots.dtype.kind not in "iuf":
         return
     last = knots[:, -1]
-    steps = np.diff(knots.astype(np.float64), axis=1)
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(knots.astype(np.float64), axis=1)
     turns = (steps > 0).any(axis=1) & (steps < 0).any(axis=1)
-    lowest = (last == knots.min()) & (last <= 0) & (last == np.floor(last))
-    for row in np.flatnonzero(lowest & (turns | (steps[:, -1] == 0)))[:1]:
+    repeats = knots[:, -2] == last
+    least, most = knots.min(), knots.max()
+    lowest = (last == least) & (least <= 0) & (least % 1 == 0 or (last == least).sum() > 1)
+    far_off = most > 1e6 * np.abs(knots[knots < most], dtype=float).max(initial=0) > 0
+    highest = (last == most) & (far_off | (repeats & ~repeats.all()))
+    for row in np.flatnonzero((lowest & (turns | repeats)) | highest)[:1]:
         before = steps[row, : max(lengths_before(knots[row, None], last[row])[0] - 1, 0)]
         if (before >= 0).all() or (before <= 0).all():
             raise TableError(
-                f"row {row} of {name!r} seems padded with {last[row]:g}: pass fill={last[row]:g}, "
+                f"row {row} of {name!r} seems padded with {last[row]:g}: pass fill={last[row]}, "
                 "or name its count column with rows=, or pass rows=False if it is not padded"
             )
 

@@ -106,7 +106,7 @@ class HDU:
 
         shape = tuple(pixels.shape)
         coords = dict(_linear_axes(header, shape, self.budget))
-        names = [str(header.get(f"CTYPE{n}", "")).strip() for n in range(len(shape), 0, -1)]
+        names = [_axis_name(header, n) for n in range(len(shape), 0, -1)]
         image = Field(
             shape,
             pixels.dtype,
@@ -198,17 +198,21 @@ def _data_size(header: Any) -> int:
     return abs(header["BITPIX"]) // 8 * groups * (extra + cells)
 
 
+def _axis_name(header: Any, number: int) -> str:
+    return str(header.get(f"CTYPE{number}", "")).strip() or f"axis{number}"
+
+
 def _linear_axes(
     header: Any, shape: tuple[int, ...], budget: Budget
 ) -> Iterator[tuple[str, Field]]:
     """An image's axes, where its header gives them as plain even steps."""
     for n, size in enumerate(reversed(shape), 1):
-        name = str(header.get(f"CTYPE{n}", "")).strip()
+        name = _axis_name(header, n)
         step = header.get(f"CD{n}_{n}", header.get(f"CDELT{n}", 0) * header.get(f"PC{n}_{n}", 1))
         others = (m for m in range(1, len(shape) + 1) if m != n)
         mixed = any(header.get(f"{kind}{n}_{m}") for m in others for kind in ("CD", "PC"))
         curved = name[4:5] == "-" or header.get("DC-FLAG") or header.get("CROTA2")
-        if name and step and f"CRVAL{n}" in header and not mixed and not curved:
+        if step and f"CRVAL{n}" in header and not mixed and not curved:
             budget.check(8 * size, f"the axis {name!r}")
             knots = header[f"CRVAL{n}"] + step * (np.arange(size) + 1 - header.get(f"CRPIX{n}", 0))
             unit = str(header.get(f"CUNIT{n}", "")).strip()

@@ -23,6 +23,7 @@ _BOOKKEEPING = re.compile(
     r"CLASS|NAME|(DIMENSION|REFERENCE)_LIST|DIMENSION_LABELS|_N(etcdf4|CProp).*"
 )
 _NOT_AXES = re.compile(r"dimensions?|dims|shape|chunks|.*range|_.*|missing_value", re.IGNORECASE)
+_ASTROPY_NOTES = ".__table_column_meta__"
 _LEADS_OUT = "leads out of the file, and is not followed"
 
 
@@ -77,13 +78,12 @@ class _Walk:
         check_type(dataset.id.get_type(), repr(dataset.name))
         if _is_outside(dataset):
             node.refused[name] = _LEADS_OUT
-        elif dataset.shape is None or _is_placeholder(dataset):
+        elif dataset.shape is None or _is_placeholder(dataset) or name.endswith(_ASTROPY_NOTES):
             return
         elif dataset.dtype.names:
             path, array = node.path_of(name), _Native(dataset, self.budget)
-            node.children.append(
-                Node(path, record_fields(array, path, self.budget), _attrs(dataset))
-            )
+            fields = _as_astropy_noted(record_fields(array, path, self.budget), dataset)
+            node.children.append(Node(path, fields, _attrs(dataset)))
         elif _text(dataset, "CLASS") == "DIMENSION_SCALE":
             node.fields[name] = self._scale(dataset)
         elif not h5py.check_ref_dtype(dataset.dtype):
@@ -119,6 +119,28 @@ class _Walk:
                 coords[posixpath.basename(scale.name)] = axis
         field = self._field(dataset, dims=tuple(dims), coords=coords, labels=labels)
         return field if any(dims) else _with_attribute_axes(field)
+
+
+def _as_astropy_noted(fields: dict[str, Field], table: h5py.Dataset) -> dict[str, Field]:
+    """Columns with the units and masks that astropy writes beside them."""
+    name = table.name + _ASTROPY_NOTES
+    if not isinstance(table.file.get(name, getlink=True), h5py.HardLink):
+        return fields
+    notes = table.file[name]
+    if _is_outside(notes) or notes.dtype.kind != "S" or notes.nbytes > 2**24:
+        return fields
+    from astropy.table.meta import get_header_from_yaml  # which builds no objects but astropy's
+
+    def masked(field: Field, mask: Field) -> Field:
+        return field.derive(load=lambda *at: np.where(mask.load(*at), np.nan, field.load(*at)))
+
+    fields = dict(fields)
+    for column in get_header_from_yaml(as_text(notes[()]).tolist())["datatype"]:
+        if (name := column["name"]) in fields:
+            field, mask = fields[name].derive(unit=column.get("unit")), f"{name}.mask"
+            maskable = mask in fields and field.numeric and not field.ragged
+            fields[name] = masked(field, fields.pop(mask)) if maskable else field
+    return fields
 
 
 def _with_attribute_axes(field: Field) -> Field:

@@ -1,6 +1,7 @@
 """`read` and `read_columns`."""
 
 import glob
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -207,7 +208,7 @@ def _narrowed(root: Node, part: str | int) -> Node:
 
 
 def _is_one_file(path: Any) -> bool:
-    return isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable)
+    return isinstance(path, str | bytes | os.PathLike | io.IOBase) or not isinstance(path, Iterable)
 
 
 def expanded(path: Any) -> Any:

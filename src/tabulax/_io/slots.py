@@ -63,7 +63,7 @@ def covering(wanted: np.ndarray, chunk: int) -> Iterator[tuple[slice, slice]]:
     """
     count, width = len(wanted), wanted.shape[-1]
     wanted = wanted.reshape(count, -1, width)
-    sizes, touched = wanted.sum(axis=(1, 2)), wanted.any(axis=1)
+    sizes, touched = wanted.sum(axis=(1, 2)), wanted.max(axis=1)
     firsts = np.where(sizes, touched.argmax(axis=1), width - 1)
     lasts = np.where(sizes, width - 1 - touched[:, ::-1].argmax(axis=1), 0)
 

@@ -35,7 +35,8 @@ def read_parts(
     parts: list[Part] = []
     for number in progress(chosen.tolist(), what):
         columns = read(number, inner.for_part(parts))
-        parts.append((places[number], as_one_row(columns) if len(inner.axes) == 1 else columns))
+        is_row = outer and len(inner.axes) == 1
+        parts.append((places[number], as_one_row(columns) if is_row else columns))
     coordinates = outer.only(outer)
     coordinates.update({name: data[chosen] for name, data in outer.items()})
     return parts, coordinates
@@ -85,8 +86,9 @@ def as_one_row(columns: Columns) -> Columns:
 def refuse_overlap(parts: Sequence[Part], axes: Sequence[str], remedy: str) -> None:
     """Parts that hold the same row would be shuffled into one: refuse them."""
     owners: dict[tuple, str] = {}
+    shared = axes if (_counts(parts) == 1).all() else axes[:-1]  # a part may be a single node
     for place, columns in parts:
-        outer = [columns[name] for name in axes[:-1] if not isinstance(columns[name], Ragged)]
+        outer = [columns[name] for name in shared if not isinstance(columns[name], Ragged)]
         rows = set(zip(*(data.tolist() for data in outer), strict=True)) if outer else {()}
         for row in rows & owners.keys():
             at = ", ".join(f"{name} = {value}" for name, value in zip(axes, row, strict=False))

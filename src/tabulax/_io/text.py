@@ -26,13 +26,23 @@ from tabulax._ragged import as_ragged
 
 _SETTING = re.compile(r"\s*([^\s=:]+(?: [^\s=:]+)*?)\s*[=:]\s*(\S+)\s*")
 _UNIT = re.compile(r"(.*?\S)(?:\s*\[(.*)\]|\s+\((.*)\))")
+_SELF_DESCRIBED = {
+    "ECSV": re.compile(r"\s*# %ECSV"),
+    "MRT": re.compile(r"(?:.*\n){0,200}?Byte-by-byte Description of file"),
+    "IPAC": re.compile(r"(?:\\.*\n|\r?\n)*(?:\|.*\n){1,4} [^|\n]*(?:\n|$)"),
+    "RDB": re.compile(r"(?:#.*\n)*.*\n(?:\d*[NS]\t)+\d*[NS]\r?\n"),
+}
+_GLUED = re.compile(
+    r"[-+]?\d*\.\d[-+.\deEdD*]*"
+)  # as Fortran prints numbers that fill their fields
 _DELIMITERS = ("\t", ";", "|", ",", None)
 
 
 def text_node(content: bytes, names: Sequence[str] | None, fill: Sequence[Any]) -> Node:
     text = decoded(content)
-    if text.lstrip().startswith("# %ECSV"):
-        return _ecsv(text, names)
+    for kind, sign in _SELF_DESCRIBED.items():
+        if sign.match(text):
+            return _through_astropy(text, kind, names)
     lines = lines_of(text)
     plain = [line for line in lines if not line.commented]
     if not lines or (not plain and names is None and len(lines) > 1):
@@ -54,6 +64,9 @@ def text_node(content: bytes, names: Sequence[str] | None, fill: Sequence[Any]) 
             raise TableError(f"names= must give {width} different names, one for each column")
     body = [line for line in plain[start:] if header is None or line.text != header.text]
     rows = split_lines([line.text for line in body], delimiter)
+    if _ends_in_totals(rows):
+        warn(f"line {body.pop().number} holds the totals of the columns, and is left out")
+        rows.pop()
     numbers = [line.number for line in body]
     columns = body_fields(rows, numbers, width, delimiter, fill)
     node = Node(attrs=_settings(line for line in above if line is not header))
@@ -71,6 +84,18 @@ def text_node(content: bytes, names: Sequence[str] | None, fill: Sequence[Any]) 
         node.attrs = {key: value for key, value in node.attrs.items() if key != name}
         node.fields.setdefault(name, Field.holding(data, dims=(UNDECLARED,)))
     return node
+
+
+def _ends_in_totals(rows: list[list[str]]) -> bool:
+    """Whether the last row is called a total, and is the sum of two or more columns, and of all."""
+    if len(rows) < 3 or not re.match(r"\s*(grand )?(total|sum)", rows[-1][0], re.IGNORECASE):
+        return False
+    columns = [column for column in zip(*rows, strict=False) if is_number(column[-1].strip())]
+    try:
+        *parts, totals = np.array([[c.replace(",", ".") for c in own] for own in columns], float).T
+    except ValueError:
+        return False
+    return len(columns) > 1 and np.allclose(np.sum(parts, axis=0), totals, rtol=1e-3, atol=0)
 
 
 def _block_settings(
@@ -163,7 +188,8 @@ def _header(
     units: list[str | None] = [None] * width
     if len(candidates) > 1 and above.index(candidates[-2]) + 1 == above.index(candidates[-1]):
         stated = _units(labelled[candidates[-1]])
-        if stated is not None:
+        names = labelled[candidates[-2]]
+        if stated is not None and all(n or not unit for n, unit in zip(names, stated, strict=True)):
             header = candidates[-2]
             # A comment is free text: units read from one could be the wrong ones.
             units = units if header.commented else stated
@@ -178,7 +204,7 @@ def _check_skipped(
     skipped = [line for line in above if header is None or line.number > header.number]
     for line in (line for line in skipped if not line.commented):
         cells = cells_of(line, delimiter)
-        numbers = sum(map(is_number, cells))
+        numbers = sum(is_number(cell) or bool(_GLUED.fullmatch(cell)) for cell in cells)
         if header is None and not optional and not numbers:
             continue
         if numbers and (header is not None or (numbers > 1 and 2 * numbers >= len(cells))):
@@ -251,11 +277,11 @@ def _settings(lines: Any) -> dict[str, Any]:
     }
 
 
-def _ecsv(text: str, names: Sequence[str] | None) -> Node:
+def _through_astropy(text: str, kind: str, names: Sequence[str] | None) -> Node:
     from astropy.io import ascii
 
-    with decoding("the ECSV table"), warnings.catch_warnings(action="ignore"):
-        table = ascii.read(text.lstrip().splitlines(), format="ecsv", guess=False)
+    with decoding(f"the {kind} table"), warnings.catch_warnings(action="ignore"):
+        table = ascii.read(text.lstrip().splitlines(), format=kind.lower(), guess=False)
         table.rename_columns(table.colnames, list(names or table.colnames))
         node = Node(attrs=plain_attrs(table.meta))
         for name, column in table.columns.items():

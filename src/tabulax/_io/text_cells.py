@@ -137,10 +137,13 @@ def _uses_decimal_comma(columns: list[list[str]], lines: list[int], delimiter: s
     ]
     if not with_commas:
         return False
-    if delimiter != ";" and all(_GROUPED.fullmatch(cell) for cell, _ in with_commas):
+    if any(cell.rfind(".") > cell.rfind(",") for cell, _ in with_commas):
+        return False
+    european = delimiter == ";" and not any(map(_has_decimal_point, columns))
+    if not european and all(_GROUPED.fullmatch(cell) for cell, _ in with_commas):
         cell, line = with_commas[0]
         raise TableError(
             f"line {line} has {cell!r}, where the comma could mark decimals or thousands: "
             "save the file with decimal points and no thousands separators"
         )
-    return any(cell.rfind(",") > cell.rfind(".") for cell, _ in with_commas)
+    return True

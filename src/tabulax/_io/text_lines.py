@@ -17,6 +17,7 @@ _COMMENT = re.compile(r"\s*\"?(#+|%+|!+|//+|\\)")
 _BLANK = re.compile(r"[\s,;|\"]*|[\s|+:]*[-=_*]{3}[-=_*\s|+:]*|```\w*")
 # A quoted cell that is broken over two lines.
 _OPENS, _CLOSES = re.compile(r'(^|[,;\t])"[^"]*[^",;\t]$'), re.compile(r'[^"]+"([,;\t].*)?')
+_SIZE = re.compile(r"[0-9]{1,15}")
 SAMPLE = 60  # lines, which are enough to tell what the rest are like
 
 
@@ -80,7 +81,7 @@ def size_line_among(
     """The line on which an old code wrote the table's size, at or just above its first record."""
     for at in range(max(start - 1, 0), min(start + 1, len(lines) - 1)):
         cells = [cell for cell in cells_of(lines[at], delimiter) if cell]
-        sizes = [int(cell) for cell in takewhile(re.compile(r"[0-9]{1,15}").fullmatch, cells)]
+        sizes = [int(cell) for cell in takewhile(_SIZE.fullmatch, cells)]
         if not sizes or not all(map(is_number, cells)):
             continue
         below = [cells_of(line, delimiter) for line in lines[at + 1 : at + SAMPLE]]
@@ -92,6 +93,12 @@ def size_line_among(
             if counts or sizes == [count]:
                 return lines[at]
             continue
+        if _opens_blocks(lines, at, delimiter):
+            raise TableError(
+                f"line {lines[at].number}, {lines[at].text.strip()[:60]!r}, seems to give the size "
+                "of the first of several blocks of records. Put a comment such as `# mass = 1` in "
+                f"place of each such line, or write {cells[0]}.0 if it is a record"
+            )
         # A line as wide as the records may be one, so it takes several signs to leave it out.
         out_of_order, lone_integer = _stands_out(cells[0], [row[0] for row in below])
         signs = counts + (shape or sizes[1:] == [width]) + out_of_order + lone_integer
@@ -104,6 +111,17 @@ def size_line_among(
             )
             return lines[at]
     return None
+
+
+def _opens_blocks(lines: list[Line], at: int, delimiter: str | None) -> bool:
+    """Whether each of several counts leads, over numbers that are no integers, to the next."""
+    blocks = 0
+    while at + 1 < len(lines):
+        size, first = (cells_of(line, delimiter)[0] for line in lines[at : at + 2])
+        if not _SIZE.fullmatch(size) or int(size) < 2 or first.lstrip("+-").isdecimal():
+            return False
+        at, blocks = at + 1 + int(size), blocks + 1
+    return at == len(lines) and blocks > 1
 
 
 def _stands_out(cell: str, below: list[str]) -> tuple[bool, bool]:

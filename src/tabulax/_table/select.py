@@ -82,7 +82,7 @@ def _renumbered(level: Level) -> Level:
 def knots_kept(level: Level, wanted: Any, unit: str | None) -> np.ndarray:
     """Which of a level's sorted knots a selection keeps. It may miss them: see `check_met`."""
     if _is_by_label(level, wanted):
-        return _matches(level, wanted, unit)[1].any(axis=1)
+        return _matches(level, wanted, unit)[1].max(axis=1, initial=False)
     low, high = _range(level, wanted, unit)
     if level.rule.method in ("exact", "lines"):
         above = level.knots >= low - _rounding(level, low)

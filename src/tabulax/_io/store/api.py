@@ -1,7 +1,9 @@
 """`save` and `load`."""
 
+import gzip
 import importlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
@@ -16,6 +18,7 @@ from tabulax._io.store.replace import aside
 from tabulax._io.store.restore import Restorer
 
 _SUFFIXES = {".h5": "HDF5", ".hdf5": "HDF5", ".zarr": "Zarr", ".fits": "FITS", ".fit": "FITS"}
+_FITS_MARK = b"CREATOR = 'tabulax '"
 _STORE_FILES = ("zarr.json", ".DS_Store")
 
 
@@ -41,11 +44,10 @@ def save(obj: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> 
     """
     described, variables = describe(obj)
     path = as_path(path)
-    if path.suffix.lower() not in _SUFFIXES:
-        raise TableError(f"{path}: the suffix chooses the format, so use {listing(_SUFFIXES)}")
+    kind = format_for(path)
     _check_free(path, overwrite)
     with aside(path.resolve()) as new:
-        _format(_SUFFIXES[path.suffix.lower()]).write(new, seal(described, variables), variables)
+        _format(kind).write(new, seal(described, variables), variables)
         _check_free(path, overwrite)  # writing may have taken long
 
 
@@ -93,14 +95,29 @@ def is_ours(path: str | os.PathLike[str]) -> bool:
                 return _format("Zarr").header_of(path).version is not None
         with path.open("rb") as file:
             start = file.read(2880)
+        if start.startswith(b"\x1f\x8b"):
+            with decoding("the gzip stream"), gzip.open(path) as stream:
+                return _FITS_MARK in stream.read(2880)
         if start.startswith(b"SIMPLE  ="):
-            return b"CREATOR = 'tabulax '" in start
+            return _FITS_MARK in start
         if not start.startswith(b"\x89HDF"):
             return False
         with _opened(path, Budget()) as (_, opened):
             return opened.header.version is not None
     except (TableError, OSError):
         return False
+
+
+def holds_doubles(path: str | os.PathLike[str]) -> bool:
+    """Whether one of our files has numbers in double precision."""
+    with blaming(path), _opened(as_path(path), Budget()) as (_, file), interpreting():
+        return any(array["dtype"] == "float64" for array in unseal(file.header)["arrays"].values())
+
+
+def format_for(path: Path) -> str:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise TableError(f"{path}: the suffix chooses the format, so use {listing(_SUFFIXES)}")
+    return _SUFFIXES[path.suffix.lower()]
 
 
 def _format(kind: str) -> Any:
@@ -138,5 +155,12 @@ def _strangers(store: Path) -> list[str]:
     """What a store holds that `save` did not put there."""
     arrays = set(map(PurePosixPath, unseal(_format("Zarr").header_of(store))["arrays"]))
     groups = {group for array in arrays for group in array.parents}
-    held = (group / item.name for group in groups for item in (store / group).glob("*"))
-    return sorted(str(p) for p in held if p not in arrays | groups and p.name not in _STORE_FILES)
+
+    def is_own(item: PurePosixPath) -> bool:
+        if item in arrays or item in groups or item.name in _STORE_FILES:
+            return True
+        inside = (str(item.relative_to(parent)) for parent in arrays.intersection(item.parents))
+        return any(re.fullmatch(r"c(/\d+)*", chunk) for chunk in inside)
+
+    held = (PurePosixPath(item.relative_to(store).as_posix()) for item in store.rglob("*"))
+    return sorted(str(item) for item in held if not is_own(item))

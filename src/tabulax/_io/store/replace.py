@@ -1,11 +1,13 @@
 """Putting a new file or folder in place, such that no failure harms the old one."""
 
+import ctypes
 import errno
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -23,6 +25,8 @@ def aside(path: Path) -> Iterator[Path]:
             shutil.copymode(path, new)
         # A rename replaces only a file by a file.
         if path.exists() and (path.is_dir() or new.is_dir()):
+            if _swap(new, path):
+                return
             os.replace(path, old)
         os.replace(new, path)
     finally:
@@ -31,8 +35,23 @@ def aside(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _swap(one: Path, other: Path) -> bool:
+    """Exchange two names in one step, if the system can: most of Linux's file systems do."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here, exchange = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
+    return rename is not None and rename(here, bytes(one), here, bytes(other), exchange) == 0
+
+
 def _flush(written: Path) -> None:
     """Or a power cut could leave the new name on bytes that never reached the disk."""
-    for path in filter(Path.is_file, [written, *written.rglob("*")]):
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
+    for path in [written, *written.rglob("*")]:
+        if path.is_file():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        else:
+            with suppress(OSError):  # not every system can do this for a folder
+                folder = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
