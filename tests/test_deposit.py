@@ -97,9 +97,20 @@ def test_many_lines_conserve_flux(x64):
     positions, strengths, sigma = random_lines(1, n=70_000)
     strengths[3000:60_000] = 0
     edges = np.linspace(-30, 40, 101)
-    flux = tx.deposit(positions, strengths, edges, sigma)
+    flux, back = jax.vjp(lambda s: tx.deposit(positions, s, edges, sigma), strengths)
     assert_allclose(flux.sum(), strengths.sum(), rtol=1e-14)
     assert_allclose(flux, every_line_on_every_bin(positions, strengths, edges, sigma), atol=1e-10)
+    above = ndtr((positions - edges[50]) / sigma)
+    assert_allclose(back(1.0 * (edges[1:] > edges[50]))[0], above, rtol=0, atol=1e-14)
+
+
+def test_the_profile_and_its_slope_are_good_to_rounding(dtype):
+    edges = np.linspace(-9, 9, 4001).astype(dtype)
+    flux, slope = jax.jvp(lambda p: tx.deposit(p, 1.0, edges, 1.0), (dtype(0),), (dtype(1),))
+    density, eps = np.exp(-0.5 * np.float64(edges) ** 2) / np.sqrt(2 * np.pi), np.finfo(dtype).eps
+    assert_allclose(flux, every_line_on_every_bin([0], [1], edges, 1), rtol=0, atol=10 * eps)
+    assert_allclose(slope, -np.diff(density), rtol=0, atol=30 * eps)
+    assert flux.min() >= 0
 
 
 def test_both_tails_keep_their_own_precision(dtype):

@@ -1,5 +1,7 @@
 """Small APEC files, and the spectrum that they should give, in plain NumPy."""
 
+from functools import cache
+
 import numpy as np
 from astropy.io import fits
 from scipy.special import ndtr
@@ -9,6 +11,7 @@ MASS = {1: 1.00794, 8: 15.9994, 11: 22.9898, 26: 55.845}
 KINDS = ("N_Cont", "E_Cont", "Continuum"), ("N_Pseudo", "E_Pseudo", "Pseudo")
 
 
+@cache
 def contents():
     """For each temperature: curves by element, which end at different energies, and lines."""
     rng, nodes = np.random.default_rng(0), []
@@ -55,7 +58,7 @@ def write(folder, nodes=None, variable=False, suffix="", kT=KT):
     return [folder / f"{kind}.fits{suffix}" for kind in tables]
 
 
-def _integrals(x, y, edges):
+def integrals(x, y, edges):
     sums = np.zeros(len(edges) - 1)
     for k in range(len(x) - 1):
         cut = np.clip(edges, float(x[k]), float(x[k + 1]))
@@ -65,7 +68,7 @@ def _integrals(x, y, edges):
 
 def _element(node, z, edges, velocity):
     curves, (wavelength, strength, element) = contents()[node]
-    flux = sum(_integrals(*curve, edges) for curve in curves[z])
+    flux = sum(integrals(*curve, edges) for curve in curves[z])
     energy = 12.39841974 / wavelength[element == z].astype(float)
     strength = strength[element == z].astype(float)
     if velocity is None:

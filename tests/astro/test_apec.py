@@ -5,6 +5,7 @@ import astropy.units as u
 import jax
 import numpy as np
 import pytest
+from astropy.io import fits
 
 import tabulax as tx
 
@@ -109,6 +110,46 @@ def test_every_gradient_under_vmap_against_finite_differences(plasma):
     np.testing.assert_array_equal(outside, 0)
 
 
+def test_second_derivatives_against_finite_differences(plasma):
+    edges, point = EDGES[::30], np.array([0.7, 0.3, 0.1, 9000.0])
+    weights = np.random.default_rng(1).normal(size=len(edges) - 1)
+    slope = jax.grad(lambda x: weights @ plasma(edges, *point * x))
+    hessian = jax.jit(jax.jacrev(slope))(np.ones(4))
+
+    def difference(a, b):
+        corners = (1 + a + b, 1 - a - b, 1 + a - b, 1 - a + b)
+        return [1, 1, -1, -1] @ np.array([apec_files.spectrum(edges, *point * x) for x in corners])
+
+    steps = 1e-4 * np.eye(4)
+    expected = [[weights @ difference(a, b) / 4e-8 for a in steps] for b in steps]
+    np.testing.assert_allclose(hessian, expected, rtol=1e-4, atol=1e-8)
+
+
+def test_each_edge_has_its_own_slope_and_an_infinite_one_has_none(plasma):
+    edges = np.r_[0, EDGES[::30], np.inf]
+    weights, moves = np.random.default_rng(2).normal(size=(2, len(edges)))
+    slope = jax.grad(lambda e, z: weights[1:] @ plasma(e, 0.7, 0.3, z, 9000.0), (0, 1))
+    by_edge, by_redshift = jax.jit(slope)(edges, 0.1)
+
+    def expected(h):
+        finite = np.minimum(edges, 1e3)
+        return weights[1:] @ apec_files.spectrum(finite + h * moves, 0.7, 0.3, 0.1 + h, 9000.0)
+
+    difference = (expected(1e-7) - expected(-1e-7)) / 2e-7
+    np.testing.assert_allclose(by_edge @ moves + by_redshift, difference, rtol=1e-6)
+
+
+def test_one_temperature_with_faint_bins_between_bright_ones(tmp_path, dtype):
+    x = np.float32(np.linspace(0.2, 11, 40))
+    y = np.float32(1e-17 * np.where((x > 2) & (x < 8), 1e-7, 1) * (2 + np.sin(x)))
+    node = {26: ((x, y), (x[:0], y[:0]))}, apec_files.contents()[2][1]
+    plasma = tx.astro.read_apec(*apec_files.write(tmp_path, [node], kT=[2]))
+    edges = np.float32([0.1, 2.5, 2.5001, 3.5, 3.5, 7, 12])
+    expected = 0.3e14 * apec_files.integrals(x, y, np.float64(edges))
+    rtol = 1e-6 if dtype is np.float32 else 1e-14
+    np.testing.assert_allclose(plasma(edges, 2.0, 0.3), expected, rtol=rtol)
+
+
 def test_new_parameters_do_not_compile(plasma, compilations):
     plasma(EDGES, 0.7, 0.3)
     compilations.clear()
@@ -145,6 +186,35 @@ def test_bad_arguments(plasma, arguments, message):
 def test_bad_options(files, options, message):
     with pytest.raises(tx.TableError, match=message):
         tx.astro.read_apec(*files, **options)
+
+
+def rewritten(path, folder, change):
+    with fits.open(path) as hdus:
+        change(hdus)
+        hdus.writeto(folder / path.name)
+    return folder / path.name
+
+
+def test_another_extension_does_not_shift_the_temperatures(files, tmp_path):
+    line = rewritten(files[1], tmp_path, lambda hdus: hdus.insert(2, fits.ImageHDU(name="NOTES")))
+    flux = tx.astro.read_apec(files[0], line)(EDGES, 0.7, 0.3)
+    assert_close(flux, apec_files.spectrum(EDGES, 0.7, 0.3))
+
+
+def test_files_of_two_releases_warn(files, tmp_path):
+    coco = rewritten(files[0], tmp_path, lambda hdus: hdus[0].header.set("SFILEMAP", "v2.0.2"))
+    line = rewritten(files[1], tmp_path, lambda hdus: hdus[0].header.set("SFILEMAP", "v3.0.9"))
+    with pytest.warns(tx.TableWarning, match="v2.0.2.*v3.0.9.*one release"):
+        tx.astro.read_apec(coco, line)
+
+
+def test_lines_out_of_equilibrium_are_refused(files, tmp_path):
+    def by_driving_ion(hdus):
+        ions = fits.Column("Ion_drv", "J", array=np.ones(len(hdus[2].data)))
+        hdus[2] = fits.BinTableHDU.from_columns(hdus[2].columns + ions, name="EMISSIVITY")
+
+    with pytest.raises(tx.TableError, match="out of equilibrium"):
+        tx.astro.read_apec(files[0], rewritten(files[1], tmp_path, by_driving_ion))
 
 
 def test_files_that_do_not_belong_together(files, tmp_path):

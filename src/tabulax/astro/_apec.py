@@ -7,7 +7,7 @@ import numpy as np
 
 from tabulax._build import from_grid
 from tabulax._build.curves import Curve, add_curves
-from tabulax._errors import TableError
+from tabulax._errors import TableError, warn
 from tabulax._host import in_unit
 from tabulax._io.formats import open_fits
 from tabulax._io.guards import progress
@@ -42,12 +42,12 @@ def read_apec(
         line_path: The line file, `apec_v*_line.fits`.
         select: Ranges in keV to keep, as `{"kT": (0.5, 8), "energy": (0.3, 12)}`. Either end may
             be `None`. The temperatures that bracket the range are kept, and 10% more energy at
-            each end. Energies are in the rest frame, so allow for the redshift. Beyond what is
-            kept, the model gives NaN.
+            each end. Energies are in the rest frame, so allow for the redshift. Beyond the
+            energies kept, the model gives NaN.
         blend: How the spectra of two temperatures are blended. `"linear"` is XSPEC's way.
             `"log"` is PyAtomDB's: each element's log flux in a bin, against log kT.
         outside: What a temperature beyond the grid gives: `"nan"`, or with `"clamp"` the nearest
-            end's spectrum, as in XSPEC.
+            end's spectrum, as in XSPEC. The grid is that which `select` has kept.
 
     Raises:
         TableError: A file is damaged, or the two do not belong together.
@@ -73,6 +73,7 @@ def read_apec(
             raise TableError(f"there is no emission from {band[0]:g} to {band[1]:g} keV")
         attrs = {"source": str(coco_path), "lines": str(line_path)}
         attrs |= {key: str(hdus[0].header[key]) for key in _DESCRIPTIVE if key in hdus[0].header}
+        origin = files.provenance(hdus)
     with open_fits(line_path) as hdus:
         own, extensions = files.by_temperature(hdus)
         if own.shape != every.shape or not np.allclose(own, every, rtol=1e-5, atol=0):
@@ -80,6 +81,7 @@ def read_apec(
                 f"its {len(own)} temperatures are not the {len(every)} of {coco_path}: "
                 "use the two files of one release"
             )
+        _check_same_release(origin, files.provenance(hdus))
         band = _overlap(band, files.energy_range(hdus))
         lines = [_within(files.lines(extensions[node]), band) for node in kept]
 
@@ -96,6 +98,15 @@ def read_apec(
 def _check_choice(name: str, given: Any, choices: tuple[str, str]) -> None:
     if not isinstance(given, str) or given not in choices:
         raise TableError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {given!r}")
+
+
+def _check_same_release(coco: Mapping[str, Any], line: Mapping[str, Any]) -> None:
+    """Releases share their temperatures, but not which lines go into the pseudo-continuum."""
+    for key in [key for key in coco if line.get(key, coco[key]) != coco[key]][:1]:
+        warn(
+            f"{key} is {coco[key]!r} in the coco file but {line[key]!r} in the line file: unless "
+            "the two are of one release, some lines may be missed or counted twice"
+        )
 
 
 def _temperatures_kept(kT: np.ndarray, wanted: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """AtomDB's two FITS files, as curves and lines for each temperature."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ HC = 12.39841974  # keV Å, as XSPEC has it
 # AtomDB's emissivities are in photons cm³/s. This factor, of XSPEC's norm, keeps them in float32.
 PER_NORM = 1e14
 _CURVES = (("N_Cont", "E_Cont", "Continuum"), ("N_Pseudo", "E_Pseudo", "Pseudo"))
+_RUN = ("SMODELNAME", "SFILEMAP", "SABUND_SOURCE")
 
 
 class LineList(NamedTuple):
@@ -28,12 +29,14 @@ def by_temperature(hdus: list[HDU]) -> tuple[np.ndarray, list[HDU]]:
     if not ogip.has(parameters, "kT"):
         raise TableError(f"{parameters} has no column kT, so this is not an APEC file")
     kT, rest = ogip.scalars(parameters, "kT"), hdus[parameters.number + 1 :]
+    if len(rest) > len(kT):  # another extension has been added, perhaps among them
+        rest = [hdu for hdu in rest if hdu.name.upper() == "EMISSIVITY"]
     if not len(kT) or not (np.isfinite(kT) & (kT > 0)).all():
         raise TableError(f"column kT of {parameters} must hold positive temperatures")
-    if len(rest) < len(kT):
+    if len(rest) != len(kT):
         raise TableError(
-            f"{parameters} lists {len(kT)} temperatures, but only {len(rest)} extensions follow: "
-            "the file is truncated"
+            f"{parameters} lists {len(kT)} temperatures, but {len(rest)} EMISSIVITY extensions "
+            f"follow: the file is {'truncated' if len(rest) < len(kT) else 'inconsistent'}"
         )
     if len(np.unique(kT)) < len(kT):
         raise TableError(
@@ -41,6 +44,12 @@ def by_temperature(hdus: list[HDU]) -> tuple[np.ndarray, list[HDU]]:
         )
     order = np.argsort(kT)
     return kT[order], [rest[index] for index in order]
+
+
+def provenance(hdus: list[HDU]) -> dict[str, Any]:
+    """The keywords that name a file's run of APEC, and the checksums of its atomic data."""
+    header = hdus[0].header
+    return {key: header[key] for key in header if key in _RUN or key.startswith("CS")}
 
 
 def energy_range(hdus: list[HDU]) -> tuple[float, float]:
@@ -54,6 +63,8 @@ def continua(hdu: HDU) -> list[list[Curve]]:
     if not ogip.has(hdu, "Continuum"):
         raise TableError(f"{hdu} has no column Continuum: give the coco file first, then the lines")
     element = _elements(ogip.scalars(hdu, "Z"), hdu)
+    if not len(element):
+        warn(f"{hdu} has no rows, so its temperature has no continuum")
     # Other rows hold single ions, which the element's own row already includes.
     whole = ogip.scalars(hdu, "rmJ") == 0 if ogip.has(hdu, "rmJ") else np.ones(len(element), bool)
     rows = np.bincount(element[whole], minlength=len(ELEMENTS) + 1)
@@ -84,6 +95,11 @@ def lines(hdu: HDU) -> LineList:
     """The lines of one temperature, in any order."""
     if ogip.has(hdu, "Continuum"):
         raise TableError(f"{hdu} holds continua: give the coco file first, then the lines")
+    if ogip.has(hdu, "Ion_drv"):
+        raise TableError(
+            f"{hdu} lists its lines by driving ion (Ion_drv): "
+            "files for plasmas out of equilibrium are not supported"
+        )
     if not hdu.data.size:
         return LineList(np.empty(0), np.empty(0), np.empty(0, np.int64))
     wavelength, emissivity = (ogip.scalars(hdu, n).astype(float) for n in ("Lambda", "Epsilon"))

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from tabulax._errors import TableError
 from tabulax._host import as_float, float_dtype, is_traced, to_device
-from tabulax._kernels.bins import ascends
+from tabulax._kernels.bins import ascends, defect
 from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
 from tabulax._kernels.smooth import finite_or
@@ -133,7 +133,8 @@ class Plasma(_OverTemperatures):
             known &= jnp.isfinite(velocity)
         turbulence = None if velocity is None else finite_or(velocity) ** 2 / 2
         stretch = 1 + jnp.where(known, redshift, 0)
-        edges = jnp.where(known, edges, 0) * stretch
+        edges = jnp.where(known, edges, 0)
+        edges = finite_or(edges) * stretch + defect(edges)  # an infinite edge has no slope
         hottest, band = _cast(self.temperatures[-1], self._band)
         low, high = sources(edges[:-1], edges[1:], hottest, turbulence)
         known &= (low >= band[0]) & (high <= band[1])

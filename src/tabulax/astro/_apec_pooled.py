@@ -70,17 +70,21 @@ def _fluxes_and_densities(table: Table, nodes: Array, edges: Array) -> tuple[Any
     axis = chain.links[-1]
     assert isinstance(axis, Axis)
 
-    def segment(node: Array, edge: Array) -> list[Array]:
-        return [axis.child(node, k)[0] for k in axis.locate(node, (edge, edge), False).positions]
+    def segment(node: Array, edge: Array) -> list[tuple[Array, Array]]:
+        """The knot at either end of an edge's segment, and where its values are."""
+        positions = axis.locate(node, (edge, edge), False).positions
+        return [(axis.row(node).knot(k, dtype), axis.child(node, k)[0]) for k in positions]
 
     ends = jax.vmap(jax.vmap(segment, (None, 0)), (0, None))(nodes, lax.stop_gradient(edges))
-    (left, right), *columns = (
-        [take(array, end).astype(dtype) for end in ends] for array in (axis.knots, *chain.values)
-    )
+    columns = [
+        [take(chain.buffer(k), children).astype(dtype) for _, children in ends]
+        for k in range(len(_COLUMNS))
+    ]
+    (left, first), (right, _) = ends
     x = edges[None, :]
     inside = (x >= left) & (x < right)
     x = jnp.where(inside, x, jnp.where(x < left, left, right))
-    alone = ends[0][:, :-1] == ends[0][:, 1:]
+    alone = first[:, :-1] == first[:, 1:]
     fluxes, densities = [], []
     for (y0, y1), *sums in (columns[:3], columns[3:]):
         y = divide(y0 * (right - x) + y1 * (x - left), right - left)
