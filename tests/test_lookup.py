@@ -75,6 +75,27 @@ def test_the_guided_search_finds_every_knot_however_spaced(dtype, seed):
         np.testing.assert_array_equal(curve(x, np.arange(500))(x=x), positions)
 
 
+def test_a_row_too_long_for_a_narrow_guide():
+    x = np.unique(np.random.default_rng(0).integers(0, 10**6, 40_000)) * 8.0
+    table = curve(x, np.arange(len(x)), method="nearest")
+    np.testing.assert_array_equal(table(x=x[:-1] + 3), np.arange(len(x) - 1))
+
+
+def test_one_step_below_a_long_run_of_equal_knots_is_on_its_right_side():
+    knots, x = np.float32([0, *[1] * 30, 2]), np.float32([1 - 2**-24, 1])
+    close(tx.interp(x, knots, np.arange(32.0)), [30, 30])
+
+
+def test_a_large_batch_matches_scipy_too(x64):
+    rng = np.random.default_rng(0)
+    knots = {name: uneven(rng, 3) for name in "abcde"}
+    values, points = rng.normal(size=[3] * 5), rng.uniform(-0.01, 1.01, (100_000, 5))
+    expected = RegularGridInterpolator(tuple(knots.values()), values, bounds_error=False)(points)
+    close(
+        tx.from_grid(knots, values)(dict(zip(knots, points.T, strict=True))), expected, atol=1e-13
+    )
+
+
 @pytest.mark.parametrize("method", ["linear", "nearest", "pchip"])
 @given(seed=seeds)
 def test_grids_match_scipy(x64, method, seed):

@@ -18,22 +18,24 @@ def blend(
 ) -> Array:
     """Interpolate a stencil's values. Only a `sloped` result may be differentiated."""
     spare = len(values) % 2
-    value = _interpolate(*lax.stop_gradient((values[spare:], t, widths[spare:])), method)
-    if not sloped:
+    value = _chord(*lax.stop_gradient((*_middle(values[spare:]), t)))
+    if sloped:
+        if spare:
+            values, t, widths = _lean_left(values, t, widths)
+        left, right = _middle(values)
+        start = finite_or(left, finite_or(right))
+        smooth = (1 - t) * start + t * finite_or(right, start)
+        value = with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))
+    if method == "linear":
         return value
-    if spare:
-        values, t, widths = _lean_left(values, t, widths)
-    left, right = _middle(values)
-    start = finite_or(left, finite_or(right))
-    smooth = (1 - t) * start + t * finite_or(right, start) + _bend(values, t, widths, method)
-    return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))
+    start, end = bulges(values, widths[0], widths[2], method)
+    return value + t * (1 - t) * ((1 - t) * start + t * end)
 
 
-def _interpolate(values: Sequence[Array], t: Array, widths: Sequence[Array], method: str) -> Array:
-    left, right = _middle(values)
+def _chord(left: Array, right: Array, t: Array) -> Array:
     # A neighbour with zero weight has no say, and a constant stays that very constant.
     between = jnp.where(t == 1, right, (1 - t) * left + t * right)
-    return jnp.where((t == 0) | (left == right), left, between) + _bend(values, t, widths, method)
+    return jnp.where((t == 0) | (left == right), left, between)
 
 
 def _middle(values: Sequence[Array]) -> Sequence[Array]:
@@ -55,14 +57,6 @@ def _lean_left(
 
     t = jnp.where(leans, 1 + divide(t, unit), t)
     return window(values), t, [divide(width, unit) for width in window(widths)]
-
-
-def _bend(values: Sequence[Array], t: Array, widths: Sequence[Array], method: str) -> Array | int:
-    """How far a cubic departs from its chord."""
-    if method == "linear":
-        return 0
-    start, end = bulges(values, widths[0], widths[2], method)
-    return t * (1 - t) * ((1 - t) * start + t * end)
 
 
 def bulges(

@@ -11,12 +11,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from tabulax._kernels.search import take
 from tabulax._ragged.offsets import row_of_each, spans
 
 _ONE = int(np.float32(1).view(np.int32))
+# Floats from here up are whole numbers, so adding it rounds. XLA cannot vectorise a cast to int.
+_WHOLE = np.float32(2**23)
 
 
 @jax.tree_util.register_dataclass
@@ -24,19 +26,19 @@ _ONE = int(np.float32(1).view(np.int32))
 class Guide:
     """Row `r` owns `len(positions) // len(knots)` buckets for each of its knots."""
 
-    positions: Any
+    positions: Any  # doubled, plus one where the bucket may hold a knot
     first: Any
     scale: Any
     rate: Any
 
-    def start(self, row: Any, offset: Array, buckets: Array, x: Array) -> Array:
-        """A position in the row that is not past `x`."""
+    def start(self, row: Any, offset: Array, buckets: Array, x: Array) -> tuple[Array, Array]:
+        """A position in the row that is not past `x`, and whether a later one may be too."""
         first, scale, rate = (take(leaf, row) for leaf in (self.first, self.scale, self.rate))
-        stretched = jnp.where(x.astype(first.dtype) > first, x.astype(first.dtype) - first, 0)
-        bits = lax.bitcast_convert_type((1 + stretched * scale).astype(jnp.float32), jnp.int32)
-        bucket = ((bits - _ONE).astype(jnp.float32) * rate).astype(jnp.int32)
-        bucket = jnp.maximum(jnp.minimum(bucket, buckets - 1), 0)
-        return take(self.positions, offset + bucket).astype(jnp.int32)
+        stretched = 1 + (x.astype(first.dtype) - first) * scale
+        bits = jnp.where(stretched > 1, stretched, 1).astype(jnp.float32).view(jnp.int32) - _ONE
+        bucket = (bits.astype(jnp.float32) * rate + _WHOLE).view(jnp.int32) - _WHOLE.view(np.int32)
+        entry = take(self.positions, offset + jnp.minimum(bucket, buckets - 1)).astype(jnp.int32)
+        return entry >> 1, entry & 1 == 1
 
 
 def build_guide(
@@ -61,7 +63,7 @@ def build_guide(
     slack = 8 * rate[row] + 1e-6 * highest
     base = per_knot * starts
     early, late = (
-        base[row] + np.clip(np.floor(bound), 0, buckets[row] - 1).astype(np.int64)
+        base[row] + np.clip(np.rint(bound), 0, buckets[row] - 1).astype(np.int64)
         for bound in (lowest - slack, highest + slack)
     )
     size = per_knot * len(knots)
@@ -72,8 +74,8 @@ def build_guide(
     maybe_passed = np.cumsum(np.bincount(early, minlength=size))[owned] - earlier_rows - 1
 
     # Narrow entries keep more of the guide in the cache.
-    positions = np.zeros(size, np.uint16 if width <= 2**16 else np.int32)
-    positions[owned] = surely_passed
+    positions = np.zeros(size, np.uint16 if width <= 2**15 else np.int32)
+    positions[owned] = 2 * surely_passed + (maybe_passed > surely_passed)
     span = int(np.max(maybe_passed - surely_passed, initial=0))
     return Guide(positions, first, scale, rate), span
 
@@ -94,7 +96,7 @@ def _mappings(
         # Near the ends of the float range, one bucket takes the whole row.
         usable = (scale > 4 * limits.tiny) & (scale < 1e-10 / limits.tiny) & (extent < limits.max)
         scale = np.where(usable, scale, 0).astype(knots.dtype)
-        rate = np.where(usable, buckets / _bits(end, first, scale), 0)
+        rate = np.where(usable, np.minimum(buckets, _WHOLE) / _bits(end, first, scale), 0)
     return first.astype(knots.dtype), scale, rate.astype(np.float32)
 
 

@@ -38,23 +38,32 @@ def search(
         knot = knot.astype(x.dtype)
         return (knot if nudge is None else knot - jnp.abs(knot) * nudge.astype(x.dtype)) <= x
 
+    def advance(low: Array, stride: Any) -> Array:
+        ahead = jnp.minimum(low + stride, last)
+        return jnp.where(reached(take(knots, ahead)), ahead, low)
+
+    if not window:
+        # A fine guide seldom leaves more than this step, which then shares the guide's pass.
+        low, span = advance(low, 1), span - 1
     if not isinstance(span, int) or span > window:
-        steps = 32 - lax.clz(jnp.maximum(jnp.asarray(span, jnp.int32) - 1, 0) // window)
-
-        def halve(step: Array, low: Array) -> Array:
-            middle = jnp.minimum(low + (window << (steps - 1 - step)), last)
-            return jnp.where(reached(take(knots, middle)), middle, low)
-
+        steps = 32 - lax.clz(lax.div(jnp.maximum(jnp.int32(span), 0), jnp.int32(window + 1)))
         # Starting from `x` gives the carry every mesh axis that the result varies over.
-        low = lax.fori_loop(jnp.int32(0), steps, halve, jnp.zeros_like(x, jnp.int32) + low)
+        low = lax.fori_loop(
+            jnp.int32(0),
+            steps,
+            lambda step, low: advance(low, (window + 1) << (steps - 1 - step)),
+            jnp.zeros_like(x, jnp.int32) + low,
+        )
+    if not window:
+        return low
 
     first = jnp.minimum(low + 1, len(knots) - window)
+    # With nothing left to compare, read knots that are sure to be in the cache.
+    source = jnp.where(low < last, first, 0).astype(jnp.uint32)[None]
     dimensions = lax.GatherDimensionNumbers((0,), (), (0,))
-    near = lax.gather(
-        knots, first.astype(jnp.uint32)[None], dimensions, (window,), mode="promise_in_bounds"
-    )
+    near = lax.gather(knots, source, dimensions, (window,), mode="promise_in_bounds")
     index = first + jnp.arange(window, dtype=jnp.int32)
-    return jnp.maximum(low, jnp.max(jnp.where(reached(near) & (index <= last), index, 0)))
+    return jnp.max(jnp.where(reached(near) & (index <= last), index, low))
 
 
 @dataclass(frozen=True)
@@ -78,25 +87,31 @@ class Row:
 
     def knot(self, position: Any, dtype: Any) -> Array:
         """The knot at a position in the row, or the nearest end's. An empty row reads as ones."""
-        knot = take(self.knots, self.start + self.clip(position)).astype(dtype)
-        return jnp.where(self.length > 0, knot, 1)
+        return self.unclipped_knot(self.clip(position), dtype)
 
-    def find(self, x: Array, nudge: Any = None) -> Array:
-        """The position of the last knot at most `x`, or 0 if there is none."""
-        x = lax.stop_gradient(x)
-        low = self.start if self.guide is None else self.start + self.guide(x)
-        end = self.start + self.last
-        return search(self.knots, low, end, x, self.span, self.window, nudge) - self.start
+    def unclipped_knot(self, position: Any, dtype: Any) -> Array:
+        return jnp.where(self.length > 0, take(self.knots, self.start + position).astype(dtype), 1)
 
-    def find_near(self, x: Array, step: Array) -> Array:
+    def find(self, x: Array, last: Array, nudge: Any = None) -> Array:
+        """The position in `0..last` of the last knot at most `x`, or 0 if there is none."""
+        x, low = lax.stop_gradient(x), jnp.int32(0)
+        if self.guide is not None:
+            low, unsure = self.guide(x)
+            low = jnp.minimum(low, last)
+            last = jnp.where(unsure, last, low) if self.window else last
+        return self._search(low, last, x, self.span, self.window, nudge)
+
+    def find_near(self, x: Array, last: Array, step: Array) -> Array:
         """As `find`, but a knot within `step` above `x` counts too, unless one below is nearer."""
         if self.nudge is not None:
-            return self.find(x, self.nudge)
-        found = self.find(x)
-        below, above = self.knot(found, x.dtype), self.knot(found + 1, x.dtype)
+            return self.find(x, last, self.nudge)
+        found = self.find(x, last)
+        below, above, far = (self.knot(found + k, x.dtype) for k in (0, 1, WINDOW + 1))
         above = jnp.where(below > x, below, above)
         target = jnp.where((above - x <= step) & (above - x <= jnp.abs(x - below)), above, x)
-        return (
-            search(self.knots, self.start + found, self.start + self.last, target, WINDOW)
-            - self.start
-        )
+        # Only a long run of equal knots needs a second bisection.
+        span = jnp.where((far <= target) & (found + WINDOW < last), self.span, 0)
+        return self._search(found, last, target, span)
+
+    def _search(self, low: Array, last: Array, *rest: Any) -> Array:
+        return search(self.knots, self.start + low, self.start + last, *rest) - self.start

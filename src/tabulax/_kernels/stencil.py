@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from tabulax._kernels.search import Row
-from tabulax._kernels.smooth import distance, divide, with_slope
+from tabulax._kernels.smooth import distance, divide, inlined, with_slope
 
 CUBICS = ("pchip", "cubic")
 
@@ -59,15 +59,17 @@ def select_label(row: Row, x: Array, precision: Array, consecutive: bool) -> Ste
     step = _rounding_step(label, precision) if floats else None
     if consecutive:
         first = row.knot(0, label.dtype)
-        position = row.clip(jnp.round(label - first).astype(jnp.int32))
+        unsigned = jnp.round(label - first).astype(jnp.int32).astype(jnp.uint32)
+        position = jnp.minimum(unsigned, row.last.astype(jnp.uint32)).astype(jnp.int32)
         knot = first + position.astype(label.dtype)
     else:
-        position = row.find(label) if step is None else row.find_near(label, step)
+        last = row.last
+        position = row.find(label, last) if step is None else row.find_near(label, last, step)
         knot = row.knot(position, label.dtype)
     if step is None:
         found = known & (knot == label) & (label.astype(x.dtype) == x)
     else:
-        found = known & (jnp.abs(label - knot) <= step) & jnp.isfinite(label)
+        found = known & (jnp.abs(label - knot) <= step)
     return Stencil([position], found, known & ~found)
 
 
@@ -81,14 +83,16 @@ def surround(
     """
     key = lax.stop_gradient(x if anchor is None else anchor)
     step = _rounding_step(key, precision) if anchor is None else jnp.zeros_like(key)
-    found = row.find_near(key, step) if anchor is None else row.find(key)
     # On a knot the segment is the one to its right, if there is one.
-    position = jnp.minimum(found, row.clip(row.last - 1))
-    left, right = row.knot(position, x.dtype), row.knot(position + 1, x.dtype)
+    final = jnp.maximum(row.length - 2, 0)
+    position = row.find_near(key, final, step) if anchor is None else row.find(key, final)
+    # XLA does not vectorise the arithmetic of indices, so it is kept to the least.
+    ends = [position, position + (row.length > 1).astype(jnp.int32)]
+    left, right = (row.unclipped_knot(end, x.dtype) for end in ends)
 
     low, high = lax.stop_gradient((left, right))
-    below = (found == 0) & ((low - key > step) | (key == -jnp.inf))
-    beyond = below | (key - high > step) | (key == jnp.inf)
+    below = (position == 0) & (low - key > step)
+    beyond = below | (key - high > step)
     known = (row.length > 0) & ~jnp.isnan(key)
     if rule.outside == "extrapolate" and rule.method != "nearest":
         known &= jnp.isfinite(key) & ((key > 0) | (not rule.log))
@@ -110,28 +114,27 @@ def surround(
         on_knot &= ~(beyond & moves)
     # XLA keeps a quotient in memory but repeats cheap steps, so all that is known goes in before.
     top = jnp.where(on_knot, (~on_left).astype(x.dtype), top)
-    marked = jnp.where(answered, top, jnp.nan) / jnp.where(on_knot, 1, bottom)
+    marked = inlined(jnp.where(answered, top, jnp.nan) / jnp.where(on_knot, 1, bottom))
     answered = ~jnp.isnan(marked)
     t = with_slope(jnp.where(answered, marked, 0), offset * rate)
 
     if rule.method == "nearest":
-        nearest = row.clip(position + (t > 0.5).astype(jnp.int32))
-        return Stencil([nearest], answered, known & ~answered)
+        return Stencil([jnp.where(t > 0.5, ends[1], ends[0])], answered, known & ~answered)
     reach = int(rule.method in CUBICS)
     offsets = range(-reach - wide, reach + 2)
+    positions = {k: ends[k] if k in (0, 1) else row.clip(position + k) for k in offsets}
     knots = {k: row.knot(position + k, x.dtype) for k in offsets if k not in (0, 1)}
     knots |= {0: left, 1: right}
     widths = [
         distance(knots[k], knots[k + 1], rule.log) * rate if k else jnp.ones_like(t)
         for k in offsets[:-1]
     ]
-    positions = [row.clip(position + k) for k in offsets]
-    return Stencil(positions, answered, known & ~answered, t, widths)
+    return Stencil(list(positions.values()), answered, known & ~answered, t, widths)
 
 
 def _rounding_step(x: Array, precision: Array) -> Array:
     """The gap between floats near `x`, for floats whose gap at 1 is `precision`."""
     integer = np.dtype(f"int{8 * x.dtype.itemsize}")
     exponent = np.array(np.inf, x.dtype).view(integer)
-    binade = lax.bitcast_convert_type(lax.bitcast_convert_type(x, integer) & exponent, x.dtype)
-    return binade * precision.astype(x.dtype)
+    binade = (x.view(integer) & exponent).view(x.dtype)
+    return jnp.where(binade < jnp.inf, binade, 0) * precision.astype(x.dtype)

@@ -17,7 +17,7 @@ from tabulax._kernels.stencil import Rule, Stencil, select_label, surround
 
 # Rows this short are compared knot by knot, which compiles fastest.
 UNSEARCHED = 8
-# A shared axis this short can afford a guide so fine that two comparisons end the search.
+# A shared axis this short can afford a guide so fine that one comparison ends the search.
 FINELY_GUIDED = 1024
 
 
@@ -89,7 +89,7 @@ class Axis:
             return Row(self.knots, start, length, self.span, nudge=self.nudge)
         per_knot = len(self.guide.positions) // len(self.knots)
         guide = partial(self.guide.start, parent, per_knot * start, per_knot * length)
-        window = 2 if self.shared and self.width <= FINELY_GUIDED else WINDOW
+        window = 0 if self.shared and self.width <= FINELY_GUIDED else WINDOW
         return Row(self.knots, start, length, self.span, guide, window, self.nudge)
 
     def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:

@@ -17,8 +17,8 @@ from tabulax._table.chain import Chain, Link
 from tabulax._table.cloud import Cloud
 
 # Separate gathers run faster than one stacked gather, but each must be compiled, and a
-# derivative compiles several times as much.
-_MOST_UNROLLED = {"values": 16, "slopes": 8}
+# derivative compiles several times as much. A large batch of queries repays more.
+_UNROLLED = {"slopes": 8, "values": 16, "large batch": 64}
 
 Point = Mapping[str, Any]
 
@@ -29,8 +29,12 @@ class Walk:
 
     leaf: Callable[[Array], list[Array]]  # a node's result for each column
     fill: Callable[[float], Sequence[Any]]  # the results that a numeric `outside` stands for
-    sloped: bool = True  # false if nothing will be differentiated
+    purpose: str = "slopes"  # a key of `_UNROLLED`; only slopes may be differentiated
     reads: int = 0  # how many numbers a leaf reads, if that is all it does
+
+    @property
+    def sloped(self) -> bool:
+        return self.purpose == "slopes"
 
 
 def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
@@ -41,65 +45,65 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
         wide = how.sloped and _may_lack_answers(chain, level)
         return links[level].locate(parent, point[links[level].name], wide)
 
-    shared = {level: locate(level, 0) for level, link in enumerate(links) if link.shared}
-
-    def unrolls(level: int) -> bool:
-        if not 0 < how.reads <= 4 or level == depth - 1:
-            return 0 < how.reads <= 4
-        leaves = [
-            len(shared[k].positions) if k in shared else math.inf for k in range(level, depth)
-        ]
-        return math.prod(leaves) <= _MOST_UNROLLED["slopes" if how.sloped else "values"]
-
-    def is_multilinear(level: int) -> bool:
-        plain = (k.complete and k.rule.method not in CUBICS for k in links[level:])
-        return how.reads > 0 and all(plain) and not _may_lack_answers(chain, level)
+    shared = [locate(level, 0) if link.shared else None for level, link in enumerate(links)]
 
     def descend(level: int, node: Any) -> list[Array]:
         if level == depth:
             return how.leaf(node)
-        if not unrolls(level) and is_multilinear(level):
-            return at_once(level, node)
+        unrolls = _unrolls(shared[level:], how)
+        plain = all(k.complete and k.rule.method not in CUBICS for k in links[level:])
+        if how.reads and plain and not unrolls and not _may_lack_answers(chain, level):
+            return _multilinear(links[level:], shared[level:], node, how)
         link = links[level]
-        stencil = shared.get(level) or locate(level, node)
+        stencil = shared[level] or locate(level, node)
 
         def neighbour(position: Array) -> list[Array]:
             child, exists = link.child(node, position)
             results = descend(level + 1, child)
             return results if exists is None else [jnp.where(exists, r, jnp.nan) for r in results]
 
-        if len(stencil.positions) == 1 or unrolls(level):
+        if unrolls or len(stencil.positions) == 1:
             columns = list(zip(*map(neighbour, stencil.positions), strict=True))
         else:
             columns = [jnp.unstack(c) for c in jax.vmap(neighbour)(jnp.stack(stencil.positions))]
-        return in_range(link, stencil, [link.combine(stencil, c, how.sloped) for c in columns])
-
-    def at_once(level: int, node: Any) -> list[Array]:
-        """All the corners of a cell in one weighted sum, which is far quicker for spectra."""
-        stencils = [shared[k] for k in range(level, depth)]
-        sides = np.indices([len(s.positions) for s in stencils]).reshape(len(stencils), -1) > 0
-        nodes, weights = node, jnp.ones(sides.shape[1], float_dtype())
-        for link, stencil, right in zip(links[level:], stencils, sides, strict=True):
-            position = jnp.where(right, stencil.positions[-1], stencil.positions[0])
-            nodes = link.child(nodes, position)[0]
-            weights *= 1 if stencil.t is None else jnp.where(right, stencil.t, 1 - stencil.t)
-        blocks = jax.vmap(how.leaf)(nodes)
-        rows: Any = [None] * len(blocks)
-        if len(nodes) <= _MOST_UNROLLED["values"]:
-            rows = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
-        results = [weighted_sum(weights, *column) for column in zip(blocks, rows, strict=True)]
-        for k in reversed(range(level, depth)):
-            results = in_range(links[k], shared[k], results)
-        return results
-
-    def in_range(link: Link, stencil: Stencil, results: list[Array]) -> list[Array]:
-        results = [jnp.where(stencil.answered, result, jnp.nan) for result in results]
-        if link.rule.fill is None:
-            return results
-        fills = zip(how.fill(link.rule.fill), results, strict=True)
-        return [jnp.where(stencil.outside, fill, result) for fill, result in fills]
+        results = [link.combine(stencil, column, how.sloped) for column in columns]
+        return _in_range(link, stencil, results, how)
 
     return descend(0, jnp.int32(0))
+
+
+def _unrolls(stencils: Sequence[Any], how: Walk) -> bool:
+    """Whether to read the first link's neighbours one by one. A ragged link has no stencil yet."""
+    leaves = math.prod(len(s.positions) if s else math.inf for s in stencils)
+    return 0 < how.reads <= 4 and (len(stencils) == 1 or leaves <= _UNROLLED[how.purpose])
+
+
+def _multilinear(
+    links: Sequence[Link], stencils: Sequence[Any], node: Any, how: Walk
+) -> list[Array]:
+    """All the corners of a cell in one weighted sum, which is far quicker for spectra."""
+    sides = np.indices([len(s.positions) for s in stencils]).reshape(len(stencils), -1) > 0
+    nodes, weights = node, jnp.ones(sides.shape[1], float_dtype())
+    for link, stencil, right in zip(links, stencils, sides, strict=True):
+        position = jnp.where(right, stencil.positions[-1], stencil.positions[0])
+        nodes = link.child(nodes, position)[0]
+        weights *= 1 if stencil.t is None else jnp.where(right, stencil.t, 1 - stencil.t)
+    blocks = jax.vmap(how.leaf)(nodes)
+    rows: Any = [None] * len(blocks)
+    if len(nodes) <= _UNROLLED["values"]:
+        rows = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
+    results = [weighted_sum(weights, *column) for column in zip(blocks, rows, strict=True)]
+    for link, stencil in zip(links[::-1], stencils[::-1], strict=True):
+        results = _in_range(link, stencil, results, how)
+    return results
+
+
+def _in_range(link: Link, stencil: Stencil, results: list[Array], how: Walk) -> list[Array]:
+    results = [jnp.where(stencil.answered, result, jnp.nan) for result in results]
+    if link.rule.fill is None:
+        return results
+    fills = zip(how.fill(link.rule.fill), results, strict=True)
+    return [jnp.where(stencil.outside, fill, result) for fill, result in fills]
 
 
 def _may_lack_answers(chain: Chain, level: int) -> bool:
