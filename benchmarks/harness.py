@@ -50,6 +50,7 @@ def race(contenders, rounds=11, least=0.02):
     samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
+            time.sleep(0.03)  # numba's threads spin on after a call, and would slow the next one
             samples[name].append(seconds(call, repeats[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
 
