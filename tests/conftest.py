@@ -1,5 +1,6 @@
 """Strict JAX settings, seeded Hypothesis, and the fixtures that most tests share."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from hypothesis import HealthCheck, settings
 # Users may run with these on, so the library must never lean on an implicit promotion.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+# Tracing is half of the time: spare it a traceback for each operation, and most collections.
+jax.config.update("jax_include_full_tracebacks_in_locations", False)
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded",

@@ -92,6 +92,7 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_numpy_rank_promotion", "raise")
     jax.config.update("jax_numpy_dtype_promotion", "strict")
+    jax.config.update("jax_disable_most_optimizations", True)  # LLVM's: they come after sharding
     for job in sys.argv[1:] or ["direct:explicit", *CASES, *STACKS]:
         name, *modes = job.split(":")
         for mode in modes or MODES:
