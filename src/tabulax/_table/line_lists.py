@@ -52,7 +52,8 @@ class Band:
         row, dtype = _axis(chain).row(node), float_dtype()
         # From short of `low`, since several lines may lie exactly there.
         start = jnp.asarray(low, dtype) - jnp.abs(low) * 1e-6 - float(jnp.finfo(dtype).tiny)
-        first, last = jax.vmap(row.find)(jnp.stack([start, jnp.asarray(high, dtype)]))
+        ends = jnp.stack([start, jnp.asarray(high, dtype)])
+        first, last = jax.vmap(row.find, (0, None))(ends, row.last)
         return cls(chain, node, first, jnp.minimum(last + 1, row.length) - first)
 
     def __getitem__(self, steps: Array) -> Lines:
