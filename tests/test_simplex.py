@@ -195,9 +195,11 @@ def test_no_queries():
 
 def test_a_lost_walk_ends_in_a_scan(monkeypatch):
     monkeypatch.setattr(simplex, "MOST_STEPS", 0)
+    monkeypatch.setattr(simplex, "SCAN", 32)
+    monkeypatch.setattr(simplex, "LANES", 7)
     rng = np.random.default_rng(0)
-    points, values, x = rng.random((50, 2)), rng.random(50), rng.random((100, 2))
-    found = simplex.locate(mesh_of(points), jnp.asarray(x), "nan")
+    points, values, x = rng.random((50, 2)), rng.random(50), rng.random((300, 2))
+    found = jax.jit(lambda mesh, x: simplex.locate(mesh, x))(mesh_of(points), x)
     expected = LinearNDInterpolator(points, values, rescale=True)(x)
     assert_allclose(np.where(found[2], blend(found, values), np.nan), expected, atol=1e-4)
 

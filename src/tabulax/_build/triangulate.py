@@ -10,7 +10,7 @@ import numpy as np
 
 from tabulax._errors import TableError, listing
 from tabulax._host import X64, cast, to_device
-from tabulax._kernels.simplex import MOST_SLACK, Mesh
+from tabulax._kernels.simplex import MOST_SLACK, Mesh, unpadded
 
 
 def triangulate(
@@ -26,46 +26,58 @@ def triangulate(
         simplices = _delaunay(_logged(points, log, np.log10), names)
     simplices = np.asarray(simplices, np.int32)
     _check_simplices(simplices, points)
-    points, simplices = _unpadded(points), _unpadded(simplices)
+    points, simplices = unpadded(points), unpadded(simplices)
 
     points = np.stack([cast(x, f"axis {a!r}") for x, a in zip(points.T, names, strict=True)], 1)
-    dtype, eps = points.dtype, float(np.finfo(points.dtype).eps)
-    unit = _unit(points.astype(np.float64), log)
-    nodes = _logged(points * unit, log, np.log).astype(dtype).astype(np.float64)
+    unit, nodes, step, blur = _coordinates(points, log)
     span = np.ptp(nodes, axis=0)
-    step = np.array([max(eps, _typed_step(x)) for x in points.T])
-    size = np.abs(nodes).max(0)
-    blur = step * np.where(log, 1, size) + max(2 * eps, 1e-14) * size
-
-    slopes, rounding, solid = _slopes(nodes[simplices], eps)
+    slopes, rounding, solid = _slopes(nodes[simplices], float(np.finfo(points.dtype).eps))
     _check_resolved(points, nodes, simplices[solid], names)
-    steepness = np.linalg.norm(slopes * span, axis=2)
     # Flat simplices are left out, so the others must cover the gaps where they lay.
     blur = blur + span * _thickness(nodes[simplices[~solid]] / span)
 
+    fields = {"unit": unit, "span": span, "step": step, "blur": blur, "points": points}
+    fields |= {"nodes": nodes, "simplices": simplices, "slopes": slopes}
+    fields |= _faces(nodes / span, simplices, slopes * span, solid, rounding, np.abs(slopes) @ blur)
+    fields |= _homes(nodes, simplices, slopes * span, solid) | _tree(nodes, span)
+    types = {"f": points.dtype, "i": np.dtype(np.int32)}
+    return Mesh(log, **to_device({name: a.astype(types[a.dtype.kind]) for name, a in fields.items()}))
+
+
+def _coordinates(points: np.ndarray, log: tuple[bool, ...]) -> tuple[np.ndarray, ...]:
+    """The mesh's `unit`, `nodes`, `step` and `blur`, of points in the precision that JAX holds."""
+    eps = float(np.finfo(points.dtype).eps)
+    unit = _unit(points.astype(np.float64), log)
+    nodes = _logged(points * unit, log, np.log).astype(points.dtype).astype(np.float64)
+    step = np.array([max(eps, _typed_step(x)) for x in points.T])
+    size = np.abs(nodes).max(0)
+    return unit, nodes, step, step * np.where(log, 1, size) + max(2 * eps, 1e-14) * size
+
+
+def _faces(
+    nodes: np.ndarray,
+    simplices: np.ndarray,
+    slopes: np.ndarray,
+    solid: np.ndarray,
+    rounding: np.ndarray,
+    blur: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """What lies across each face, and how far past it rounding can put a point that is inside.
+
+    Lengths are in spans. `rounding` is that of each weight, and `blur` what the nodes' own adds.
+    """
+    geometry = nodes, simplices, slopes
     neighbours = _neighbours(simplices, solid)
     bare = (neighbours < 0) & solid[:, None]
-    slack = np.minimum(rounding + np.where(bare, np.abs(slopes) @ blur, 0), MOST_SLACK)
-    scaled = nodes / span, simplices, slopes * span
-    neighbours[bare] = _across_gaps(*scaled, *np.nonzero(bare))
+    slack = np.minimum(rounding + np.where(bare, blur, 0), MOST_SLACK)
+    neighbours[bare] = _across_gaps(*geometry, *np.nonzero(bare))
     hull = (neighbours < 0) & solid[:, None]
-    corners = _corners(*scaled, *np.nonzero(hull))
-    beyond = np.full(slack.shape, np.inf)
     simplex, face = np.nonzero(hull)
-    beyond[hull] = _overhang(*scaled, simplex, face, corners)
-    beyond[hull] += (rounding + np.abs(slopes) @ blur - slack)[hull]
+    corners = _corners(*geometry, simplex, face)
+    beyond = np.full(slack.shape, np.inf)
+    beyond[hull] = _overhang(*geometry, simplex, face, corners) + (rounding + blur - slack)[hull]
     slack[~solid] = -np.inf
-
-    split_axis, split_at, branches = _tree(nodes, span)
-    floats = {"unit": unit, "span": span, "step": step, "blur": blur, "points": points}
-    floats |= {"nodes": nodes, "split_at": split_at, "slopes": slopes}
-    floats |= {"slack": slack, "beyond": beyond}
-    home = _homes(simplices, np.where(solid, steepness.max(1), np.inf))
-    indices = {"home": home, "split_axis": split_axis, "branches": branches}
-    indices |= {"simplices": simplices, "neighbours": neighbours, "corners": corners}
-    arrays = {name: array.astype(dtype) for name, array in floats.items()}
-    arrays |= {name: array.astype(np.int32) for name, array in indices.items()}
-    return Mesh(log, **to_device(arrays))
+    return {"neighbours": neighbours, "slack": slack, "beyond": beyond, "corners": corners}
 
 
 def _check(points: np.ndarray, names: Sequence[str], log: tuple[bool, ...]) -> None:
@@ -90,11 +102,6 @@ def _check_simplices(simplices: np.ndarray, points: np.ndarray) -> None:
     shaped = simplices.ndim == 2 and simplices.shape[1] == d + 1 and len(simplices)
     if not shaped or simplices.min() < 0 or simplices.max() >= n:
         raise TableError(f"the simplices are not those of {n} points in {d} dimensions")
-
-
-def _unpadded(rows: np.ndarray) -> np.ndarray:
-    """A mesh that was saved padded ends in repeats of its last row."""
-    return rows[: np.argmax((rows == rows[-1]).all(1)) + 1]
 
 
 def _check_resolved(
@@ -267,14 +274,24 @@ def _overhang(
     return np.maximum((slope * on_face).sum(1) - lowest, 0)
 
 
-def _homes(simplices: np.ndarray, thinness: np.ndarray) -> np.ndarray:
-    """The least thin simplex at each node."""
-    order = np.argsort(thinness, kind="stable")
-    first = np.unique(simplices[order], return_index=True)[1]
-    return order[first // simplices.shape[1]]
+def _homes(
+    nodes: np.ndarray, simplices: np.ndarray, slopes: np.ndarray, solid: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The least thin simplex at each node, and that on each side of it."""
+    n, d = nodes.shape
+    order = np.argsort(np.linalg.norm(slopes, axis=2).max(1), kind="stable")
+    order = order[solid[order]]
+    vertices = nodes[simplices[order]]
+    side = (vertices.mean(1, keepdims=True) > vertices) @ (1 << np.arange(d))
+    first = np.full(n << d, len(order))
+    places = np.arange(len(order)).repeat(d + 1)
+    np.minimum.at(first, ((simplices[order].astype(np.int64) << d) + side).ravel(), places)
+    first = first.reshape(n, -1)
+    best = first.min(1, keepdims=True)
+    return {"home": order[best[:, 0]], "starts": order[np.where(first < len(order), first, best)]}
 
 
-def _tree(nodes: np.ndarray, span: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tree(nodes: np.ndarray, span: np.ndarray) -> dict[str, np.ndarray]:
     """A k-d tree with one node to a cell, built a level at a time. Cuts keep clear of nodes."""
     n = len(nodes)
     split_axis, split_at, branches = np.zeros(n, int), np.zeros(n), np.zeros((n, 2), int)
@@ -297,4 +314,4 @@ def _tree(nodes: np.ndarray, span: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         leaves = ~members[np.cumsum(sizes) - 1]
         branches[forks] = np.where(crowded, n_forks + np.cumsum(crowded) - 1, leaves).reshape(-1, 2)
         members, sizes = members[np.repeat(crowded, sizes)], sizes[crowded]
-    return split_axis, split_at, branches
+    return {"split_axis": split_axis, "split_at": split_at, "branches": branches}

@@ -1,7 +1,9 @@
 """Find the simplex of a triangulation that holds each query, and its barycentric weights.
 
 A tree leads to a node near the query, and a walk goes on from there through whichever face the
-query lies most beyond. The rare walk that rounding leads astray ends in a scan of all simplices.
+query lies most beyond. Most queries end well within a simplex. Only the others are looked at
+closely: those on a face or a node, those outside the hull, and the rare one that rounding leads
+astray, which ends in a scan of all simplices.
 """
 
 import dataclasses
@@ -10,14 +12,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tabulax._kernels.hull import dot, highest, nearest
 from tabulax._kernels.search import take
+from tabulax._kernels.smooth import with_slope
 
-CHUNK = 16384  # queries searched together, which bounds the memory
-FIRST_STEPS = 6  # enough for most walks
-PARTY = 256  # the rest go on in parties, each of which waits for its slowest member
+CHUNK = 32768  # queries searched together, which bounds the memory
+LANES = 1024  # walks under way at once
+PARTY = 256  # queries looked at closely together, each waiting for the slowest
+SCAN = 4096  # simplices scanned together
 MOST_STEPS = 400
 MOST_SLACK = 0.02  # however thin a simplex is, no weight further below zero is put down to rounding
 
@@ -40,6 +45,7 @@ class Mesh:
     points: Array  # (n, d) in physical coordinates
     nodes: Array  # (n, d) in working coordinates
     home: Array  # (n,) a well-shaped simplex at each node
+    starts: Array  # (n, 2**d) and one on each side of it: above it on axis k, if bit k is set
     split_axis: Array  # (n,) the tree's forks
     split_at: Array  # (n,)
     branches: Array  # (n, 2) the next fork, or ~node
@@ -58,7 +64,7 @@ class Mesh:
         return self.points.shape[-2], self.simplices.shape[-2], self.corners.shape[-1]
 
 
-_PER_POINT = "points", "nodes", "home", "split_axis", "split_at", "branches"
+_PER_POINT = "points", "nodes", "home", "starts", "split_axis", "split_at", "branches"
 _PER_SIMPLEX = "simplices", "slopes", "slack", "beyond", "neighbours"
 
 
@@ -73,11 +79,17 @@ def pad(mesh: Mesh, n_points: int, n_simplices: int, n_corners: int) -> Mesh:
     return dataclasses.replace(mesh, **grown)
 
 
+def unpadded(rows: Any) -> np.ndarray:
+    """A mesh's points, simplices or corners on the host, without the repeats that pad them."""
+    rows = np.array(rows)
+    return rows[: np.argmax((rows == rows[-1]).reshape(len(rows), -1).all(1)) + 1]
+
+
 class _Found(NamedTuple):
     simplex: Array
     weights: Array
     inside: Array
-    tangent: Array  # how the point that the weights describe moves with the query
+    tangent: Array | None  # how a clamped point moves with the query
 
 
 def locate(mesh: Mesh, x: Array, outside: str = "nan") -> tuple[Array, Array, Array]:
@@ -89,9 +101,11 @@ def locate(mesh: Mesh, x: Array, outside: str = "nan") -> tuple[Array, Array, Ar
     x = x.astype(mesh.points.dtype)
     found = _search(outside)(*lax.stop_gradient((mesh, x)))
     y = jax.vmap(partial(_working, mesh))(x)
-    # The weights are linear in y, so adding a zero gives them every derivative.
-    motion = jax.vmap(dot)(found.tangent, y - lax.stop_gradient(y))
-    weights = found.weights + jax.vmap(dot)(take(mesh.slopes, found.simplex), motion)
+    # The weights are linear in y, so a zero that moves with y has all their derivatives.
+    motion = y - lax.stop_gradient(y)
+    if found.tangent is not None:
+        motion = jax.vmap(dot)(found.tangent, motion)
+    weights = with_slope(found.weights, jax.vmap(dot)(take(mesh.slopes, found.simplex), motion))
     return take(mesh.simplices, found.simplex), weights, found.inside
 
 
@@ -133,39 +147,57 @@ def _search(outside: str) -> Any:
     return search
 
 
-def _search_chunk(mesh: Mesh, outside: str, x: Array) -> _Found:
-    def each(function: Any, *arrays: Array) -> Any:
-        return jax.vmap(partial(function, mesh))(*arrays)
+def _each(function: Any, mesh: Mesh, *arrays: Array) -> Any:
+    return jax.vmap(partial(function, mesh))(*arrays)
 
-    y = each(_working, x)
+
+def _search_chunk(mesh: Mesh, outside: str, x: Array) -> _Found:
+    y = _each(_working, mesh, x)
     real = ~jnp.isnan(x).any(1)
     node = _nearby_nodes(mesh, y)
-    on_node = each(_is_on, x, node)
-    simplex, inside, lost = _walk(mesh, y, take(mesh.home, node), real & ~on_node)
-    simplex, near = _rescue(mesh, y, simplex, lost & real & ~on_node)
-    inside = real & (on_node | inside | near)
-    tangent = jnp.broadcast_to(jnp.eye(x.shape[1], dtype=x.dtype), (*x.shape, x.shape[1]))
+    on_node = _each(_is_on, mesh, x, node)
+    start = jnp.where(on_node, take(mesh.home, node), _each(_start, mesh, y, node))
+    simplex = _walk(mesh, y, start, real & ~on_node)
+    settle, inputs = partial(_settle, mesh, outside), (x, y, simplex, on_node)
+    if len(x) <= PARTY:
+        return settle(*inputs, real)
+    weights = _each(_exact_weights, mesh, y, simplex)
+    clear = real & ~on_node & (reduce(jnp.minimum, list(weights.T)) > _most_rounding(mesh))
+    tangent = _unmoved(y) if outside == "clamp" else None
+    found = _Found(simplex, jnp.where(clear[:, None], weights, 0), clear, tangent)
+    return _in_parties(settle, real & ~clear, inputs, found)
+
+
+def _settle(
+    mesh: Mesh, outside: str, x: Array, y: Array, simplex: Array, on_node: Array, wanted: Array
+) -> _Found:
+    """The close look at where each walk has ended."""
+    inside, lost = _each(_verdict, mesh, y, simplex)
+    simplex, near = _rescue(mesh, y, simplex, wanted & lost & ~on_node)
+    inside, tangent = wanted & (on_node | inside | near), None
     if outside != "nan":
-        moved = real & ~inside
-        onto_hull = partial(each, _onto_hull)
-        landed, along = _in_parties(onto_hull, moved, (y,), (y, tangent + 0 * y[:, None, :]))
-        start = jnp.where(moved, take(mesh.home, _nearby_nodes(mesh, landed)), simplex)
-        simplex, arrived, _ = _walk(mesh, landed, start, moved)
+        moved = wanted & ~inside
+        landed, along = _each(_onto_hull, mesh, y, moved)
+        start = _each(_start, mesh, landed, _nearby_nodes(mesh, landed))
+        simplex = _walk(mesh, landed, jnp.where(moved, start, simplex), moved)
+        arrived = _each(_verdict, mesh, landed, simplex)[0]
         simplex, _ = _rescue(mesh, landed, simplex, moved & ~arrived)
         if outside == "clamp":
             y = jnp.where(moved[:, None], landed, y)
-            tangent = jnp.where(moved[:, None, None], along, tangent)
-    weights = each(_exact_weights, y, simplex)
+            tangent = jnp.where(moved[:, None, None], along, _unmoved(y))
+    weights = _each(_exact_weights, mesh, y, simplex)
     held = inside[:, None] | (outside != "extrapolate")
-    weights = jnp.where(held, each(_onto_face, weights, simplex), weights)
-    return _Found(simplex, each(_snapped, x, weights, simplex), inside, tangent)
+    weights = jnp.where(held, _each(_onto_face, mesh, weights, simplex), weights)
+    return _Found(simplex, _each(_snapped, mesh, x, weights, simplex), inside, tangent)
+
+
+def _unmoved(y: Array) -> Array:
+    return jnp.eye(y.shape[1], dtype=y.dtype)[None] + jnp.zeros_like(y)[:, None, :]
 
 
 def _in_parties(function: Any, wanted: Array, inputs: tuple[Array, ...], results: Any) -> Any:
     """Replace the wanted rows of `results` by `function(*inputs, wanted)`, sparing the others."""
     n = len(wanted)
-    if n <= PARTY:
-        return function(*inputs, wanted)
     rows = jnp.arange(n, dtype=jnp.int32)
     place = jnp.cumsum(wanted, dtype=jnp.int32)
     queue = jnp.full(n + PARTY, n, jnp.int32)
@@ -190,7 +222,14 @@ def _nearby_nodes(mesh: Mesh, y: Array) -> Array:
         return jnp.where(forks < 0, forks, below)
 
     roots = jnp.zeros_like(y[:, 0], jnp.int32)
-    return ~lax.while_loop(lambda forks: forks.max() >= 0, descend, roots)
+    return ~lax.while_loop(lambda forks: (forks >= 0).any(), descend, roots)
+
+
+def _start(mesh: Mesh, y: Array, node: Array) -> Array:
+    """A simplex at a node, on the query's side of it."""
+    above = (y > take(mesh.nodes, node)).astype(jnp.int32)
+    side = dot(above, 1 << jnp.arange(len(y), dtype=jnp.int32))
+    return take(mesh.starts.ravel(), (node << len(y)) + side)
 
 
 def _is_on(mesh: Mesh, x: Array, node: Array) -> Array:
@@ -210,31 +249,43 @@ def _worst_face(mesh: Mesh, y: Array, simplex: Array) -> tuple[Array, Array]:
     return simplex * len(margins) + face, reduce(jnp.minimum, list(margins))
 
 
-def _walk(mesh: Mesh, y: Array, start: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """Where each walk ends, whether the query is in that simplex, and whether the walk is lost."""
-    worst_face = jax.vmap(partial(_worst_face, mesh))
+def _walk(mesh: Mesh, y: Array, start: Array, wanted: Array) -> Array:
+    """The simplex in which each wanted walk ends.
 
-    def advance(y: Array, start: Array, wanted: Array, most: int) -> tuple[Array, Array]:
-        def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            simplex, going, steps = state
-            face, margin = worst_face(y, simplex)
-            across = take(mesh.neighbours.ravel(), face)
-            after = jnp.where(going & (margin < 0) & (across >= 0), across, simplex)
-            return after, after != simplex, steps + 1
+    Walks differ in length, so each lane takes up its next query as soon as one has arrived.
+    """
+    n, lanes = len(y), min(len(y), LANES)
 
-        state = start, wanted, jnp.int32(0)
-        return lax.while_loop(lambda state: state[1].any() & (state[2] < most), step, state)[:2]
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        # A step begins by booking the last one, whose result is then worked out only once.
+        simplices, query, steps, before, after = state
+        simplices = simplices.at[query.astype(jnp.uint32)].set(after, mode="drop")
+        going = (after != before) & (steps < MOST_STEPS) & (query < n)
+        query, steps = jnp.where(going, query, query + lanes), jnp.where(going, steps + 1, 0)
+        row = jnp.minimum(query, n - 1)
+        simplex = take(simplices, row)
+        face, margin = _each(_worst_face, mesh, take(y, row), simplex)
+        across = take(mesh.neighbours.ravel(), face)
+        moves = (margin < 0) & (across >= 0) & take(wanted, row)
+        return simplices, query, steps, simplex, jnp.where(moves, across, simplex)
 
-    if len(y) > PARTY:
-        start, wanted = advance(y, start, wanted, FIRST_STEPS)
-    finish = partial(advance, most=MOST_STEPS)
-    simplex = _in_parties(finish, wanted, (y, start), (start, wanted))[0]
-    face, margin = worst_face(y, simplex)
-    return simplex, margin >= 0, (margin < 0) & (margin >= -take(mesh.beyond.ravel(), face))
+    zeros = jnp.zeros_like(start[:lanes])
+    state = start, zeros + jnp.arange(lanes, dtype=jnp.int32), zeros, zeros - 1, start[:lanes]
+    return lax.while_loop(lambda state: (state[1] < n).any(), step, state)[0]
+
+
+def _verdict(mesh: Mesh, y: Array, simplex: Array) -> tuple[Array, Array]:
+    """Whether a query is in the simplex where its walk ended, and whether that walk is lost."""
+    face, margin = _worst_face(mesh, y, simplex)
+    return margin >= 0, (margin < 0) & (margin >= -take(mesh.beyond.ravel(), face))
 
 
 def _rescue(mesh: Mesh, y: Array, simplex: Array, lost: Array) -> tuple[Array, Array]:
     """Give each lost query its nearest simplex, and say whether that is within rounding of it."""
+
+    count = len(mesh.simplices)
+    size = min(count, SCAN)
+    every = jnp.arange(count + -count % size, dtype=jnp.int32)
 
     def miss(y: Array, simplex: Array) -> Array:
         weights = jnp.maximum(_onto_face(mesh, _exact_weights(mesh, y, simplex), simplex), 1e-30)
@@ -245,7 +296,9 @@ def _rescue(mesh: Mesh, y: Array, simplex: Array, lost: Array) -> tuple[Array, A
     def scan_one(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         simplex, near, lost = state
         i = highest(lost)
-        misses = jax.vmap(partial(miss, y[i]))(jnp.arange(len(mesh.simplices), dtype=jnp.int32))
+        # These depend on `i`, or XLA would gather every simplex ahead of a loop that seldom runs.
+        numbers = jnp.minimum(every + jnp.minimum(i, 0), count - 1).reshape(-1, size)
+        misses = lax.map(jax.vmap(partial(miss, y[i])), numbers).ravel()
         best = highest(-misses)
         within = (misses[best] <= 4) | (_weights(mesh, y[i], best) + mesh.slack[best] >= 0).all()
         return simplex.at[i].set(best), near.at[i].set(within), lost.at[i].set(False)
@@ -283,13 +336,18 @@ def _exact_weights(mesh: Mesh, y: Array, simplex: Array) -> Array:
 
     # Simplices may be thinner, beside the rounding, in float32.
     weights = lax.fori_loop(0, 3 if y.dtype == jnp.float32 else 2, correct, 0 * y)
-    return jnp.concatenate([1 - weights.sum(keepdims=True), weights])
+    return jnp.concatenate([1 - reduce(jnp.add, list(weights))[None], weights])
+
+
+def _most_rounding(mesh: Mesh) -> Array:
+    """No weight above this is taken for zero."""
+    return 32 * mesh.step.max()
 
 
 def _snapped(mesh: Mesh, x: Array, weights: Array, simplex: Array) -> Array:
     """On a face or a node, the vertices off it have no say at all."""
     vertices, slopes = take(mesh.simplices, simplex), take(mesh.slopes, simplex)
-    rounding = jnp.minimum(dot(jnp.abs(slopes), mesh.blur), 32 * mesh.step.max())
+    rounding = jnp.minimum(dot(jnp.abs(slopes), mesh.blur), _most_rounding(mesh))
     kept = jnp.where(jnp.abs(weights) <= rounding, 0, weights)
     weights = kept / (1 - (weights - kept).sum())
     on_node = jax.vmap(partial(_is_on, mesh, x))(vertices)

@@ -43,9 +43,8 @@ class Cloud:
     @property
     def own_sizes(self) -> tuple[int, int, int]:
         """The numbers of points, simplices and corners, without the repeats that pad them."""
-        simplices, corners = np.asarray(self.mesh.simplices), np.asarray(self.mesh.corners)
-        distinct = (simplices != simplices[-1]).any(axis=1), corners != corners[-1]
-        return self.count, int(distinct[0].sum()) + 1, int(distinct[1].sum()) + 1
+        simplices, corners = map(simplex.unpadded, (self.mesh.simplices, self.mesh.corners))
+        return self.count, len(simplices), len(corners)
 
     def rule_of(self, name: str) -> Rule:
         return replace(

@@ -10,6 +10,7 @@ import numpy as np
 
 from tabulax._errors import TableError
 from tabulax._host import is_traced
+from tabulax._kernels.simplex import unpadded
 from tabulax._kernels.stencil import Rule
 from tabulax._ragged.offsets import row_of_each, spans
 from tabulax._table import attrs
@@ -96,9 +97,7 @@ class Points:
 
     @property
     def simplices(self) -> np.ndarray:
-        """Without the repeats of the last one, in which a padded mesh ends."""
-        simplices = np.array(self.cloud.mesh.simplices)
-        return simplices[: np.argmax((simplices == simplices[-1]).all(axis=1)) + 1]
+        return unpadded(self.cloud.mesh.simplices)
 
     def count(self, parents: int) -> int:
         return self.cloud.count
