@@ -4,6 +4,7 @@ import gzip
 from pathlib import Path
 from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -92,7 +93,7 @@ class Mine(tx.Table):
     distance: float = 1.0
 
 
-class Bundle(Model):
+class Bundle(Model, eqx.Module):
     _kind: ClassVar[str] = "test model"
     parts: Any
 

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-SIZES = ((4, 4), (8, 8), (8, 32), (16, 16), (32, 32))
-# What indexing costs, as so many numbers of a dense product: in all, and along a tile's sides.
-FIXED_COST, SIDE_COST = 2**15, 5
+SIZES = ((4, 4), (8, 8), (8, 32), (16, 16), (16, 64))
+# What tiles cost, as so many numbers of a dense product: in all, for each tile, for each number
+# along its sides, and for each within it.
+FIXED_COST, TILE_COST, SIDE_COST, INNER_COST = 2**15, 192, 7.5, 1.5
 # XLA runs a batch of small products on one core, but separate batches side by side.
-LEAST_SHARE, MOST_SHARES = 2**17, 4
+LEAST_SHARE, MOST_SHARES = 2**17, 2
 _WINDOWS = lax.ScatterDimensionNumbers((1,), (), (0,))
 
 
@@ -31,22 +32,23 @@ class Entries(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tiles:
-    """A nearly full matrix is one two-dimensional array, with no places."""
-
     values: tuple[Any, ...]  # in shares, each of shape (tiles, height, width)
     places: tuple[Any, ...]  # each tile's strip, and its first column
     shape: tuple[int, int] = field(metadata={"static": True})
 
 
-def multiply(vectors: Array, matrix: Tiles) -> Array:
+Matrix = Tiles | Array  # a nearly full one is a plain array
+
+
+def multiply(vectors: Array, matrix: Matrix) -> Array:
     """`vectors @ matrix`, with any leading dimensions."""
+    if not isinstance(matrix, Tiles):
+        return jnp.matmul(vectors, matrix.astype(vectors.dtype), precision="highest")
     return jnp.vectorize(partial(_product, matrix=matrix), signature="(n)->(m)")(vectors)
 
 
 def _product(vector: Array, matrix: Tiles) -> Array:
     values = [share.astype(vector.dtype) for share in matrix.values]
-    if not matrix.places:
-        return jnp.matmul(vector, values[0], precision="highest")
     _, height, width = values[0].shape
     strips = jnp.pad(vector, (0, -len(vector) % height)).reshape(-1, height)
 
@@ -67,11 +69,11 @@ def sum_into(values: Array, targets: Array, count: int) -> Array:
     return sums.at[..., targets].add(values, mode="drop")
 
 
-def pack(entries: Entries, shape: tuple[int, int], dtype: Any) -> Tiles:
-    """Tiles of the size that makes a product cheapest."""
+def pack(entries: Entries, shape: tuple[int, int], dtype: Any) -> Tiles | np.ndarray:
+    """The form that makes a product cheapest."""
     cost, size = min((_cost(entries, shape, size), size) for size in SIZES)
     if shape[0] * shape[1] <= cost + FIXED_COST:
-        return Tiles((_dense(entries[:2], entries.values, shape, dtype),), (), shape)
+        return _dense(entries[:2], entries.values, shape, dtype)
     places = _places(entries, shape, size)
     used = _distinct(places)
     down, along = entries.rows % size[0], entries.columns - places % shape[1]
@@ -83,11 +85,11 @@ def pack(entries: Entries, shape: tuple[int, int], dtype: Any) -> Tiles:
     return Tiles(tuple(np.array_split(values, shares)), tuple(corners), shape)
 
 
-def unpack(matrix: Tiles) -> Entries:
+def unpack(matrix: Matrix) -> Entries:
     """The entries that are not zero, row by row."""
-    values = np.concatenate(matrix.values)
+    values = np.concatenate(matrix.values) if isinstance(matrix, Tiles) else np.asarray(matrix)
     *tile, rows, columns = np.nonzero(values)
-    if matrix.places:
+    if isinstance(matrix, Tiles):
         strips, starts = np.concatenate(matrix.places, axis=1)[:, tile[0]]
         rows, columns = rows + strips * values.shape[1], columns + starts
     order = np.lexsort((columns, rows))
@@ -100,11 +102,9 @@ def _dense(index: Any, values: np.ndarray, shape: tuple[int, ...], dtype: Any) -
     return dense
 
 
-def _cost(entries: Entries, shape: tuple[int, int], size: tuple[int, int]) -> int:
-    """In numbers read: each tile's own, and what it takes to gather and scatter for it."""
-    return len(_distinct(_places(entries, shape, size))) * (
-        size[0] * size[1] + SIDE_COST * sum(size)
-    )
+def _cost(entries: Entries, shape: tuple[int, int], size: tuple[int, int]) -> float:
+    each = TILE_COST + SIDE_COST * sum(size) + INNER_COST * size[0] * size[1]
+    return each * len(_distinct(_places(entries, shape, size)))
 
 
 def _places(entries: Entries, shape: tuple[int, int], size: tuple[int, int]) -> np.ndarray:

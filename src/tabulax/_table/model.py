@@ -4,22 +4,21 @@ import abc
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-import equinox as eqx
-
 from tabulax._errors import TableError
 from tabulax._table.exporting import exportable
 
 KINDS: dict[str, Any] = {}  # the classes that a file may name
 
 
-class Model(eqx.Module):
-    """A pytree that `save` and `load` keep whole.
+class Model(abc.ABC):
+    """A dataclass and pytree, as a rule an Equinox module, that `save` and `load` keep whole.
 
     A model is saved as its parts, which are a file format: they say what the model is, in plain
     terms, and leave out whatever is laid out for speed.
     """
 
     _kind: ClassVar[str]  # names the class in a file, for good
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

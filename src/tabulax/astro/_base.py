@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,7 +14,7 @@ from tabulax._table import attrs as metadata
 from tabulax._table.model import Model
 
 
-class Described(Model):
+class Described(Model, eqx.Module):
     """A model with attrs of its own, held in a leaf as a table's are."""
 
     _attrs: Any

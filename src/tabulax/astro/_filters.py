@@ -36,7 +36,7 @@ _TEXT = (".ecsv", ".csv", ".dat", ".txt", ".res", ".pb", ".tsv")
 _SUFFIXES = (*_TEXT, ".fits", ".fit", ".h5", ".hdf5")
 
 
-class Filters(Model):
+class Filters(Model, eqx.Module):
     """Photon-counting passbands. `read_filters` makes them.
 
     Attributes:
