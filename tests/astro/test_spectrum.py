@@ -119,6 +119,18 @@ def test_background_is_scaled_channel_by_channel(pha):
     close(spectrum.background_errors, np.sqrt([12, 1, 0]))
 
 
+def test_channels_that_the_background_flags_are_left_out(pha):
+    other = pha("b.pha", columns={"QUALITY": ("I", [0, 5, 0, 2, 0, 1])})
+    path = pha(columns={"GROUPING": GROUPING, "QUALITY": ("I", [0, 0, 0, 0, 0, 5])})
+    with pytest.warns(tx.TableWarning, match=r"2 channels .*b\.pha: add 2, 5"):
+        spectrum = read_spectrum(path, background=other)
+    close([spectrum.counts, spectrum.background], [[1, 20]] * 2)
+    assert spectrum.quality.tolist() == [0, 5, 0, 2, 0, 5]
+    close(read_spectrum(path, background=other, quality=(0, 1, 2, 5)).counts, [3, 28, 32])
+    with pytest.raises(tx.TableError, match="does not have the same channels"):
+        read_spectrum(path, background=pha("c.pha", DETCHANS=7))
+
+
 def test_a_lost_background_warns(pha):
     path = pha(BACKFILE="lost.pha")
     with pytest.warns(tx.TableWarning, match=r"lost\.pha"):

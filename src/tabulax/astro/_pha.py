@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError, warn
+from tabulax._errors import TableError, listing, warn
 from tabulax._host import in_unit
 from tabulax._io.fits import HDU
 from tabulax._io.formats import as_path, open_fits
@@ -45,7 +45,8 @@ def read_spectrum(
         response: A response or its file, for the channels' energies. By default they come from
             the spectrum's own file, or else from its `RESPFILE`.
         group: Whether to apply the file's grouping.
-        quality: The flags of the channels to keep. Others are left out of their groups.
+        quality: The flags of the channels to keep. A channel with another, in the spectrum or in
+            its background, is left out of its group.
         row: Which spectrum of a type II file, from 0. The same row of the background is used,
             unless it has only one.
 
@@ -60,9 +61,8 @@ def read_spectrum(
     with blaming(as_path(path)):
         e_min, e_max = _channel_energies(source, response, needed=energy is not None)
         grouping = source.grouping if group else np.ones_like(source.grouping)
-        groups = _numbered(
-            np.cumsum(grouping > 0), source.listed & np.isin(source.quality, quality)
-        )
+        flags = _flags(source, other, quality)
+        groups = _numbered(np.cumsum(grouping > 0), source.listed & np.isin(flags, quality))
         if energy is not None:
             groups = _touching(groups, e_min, e_max, energy)
         if groups.max() < 0:
@@ -76,9 +76,10 @@ def read_spectrum(
         "e_min": _summed(e_min, groups, np.minimum),
         "e_max": _summed(e_max, groups, np.maximum),
         "grouping": grouping,
+        "quality": flags,
         "groups": groups,
     }
-    for name in ("exposure", "quality", "area_scale", "attrs"):
+    for name in ("exposure", "area_scale", "attrs"):
         parts[name] = getattr(source, name)
     with blaming(as_path(path)):
         for number in np.flatnonzero(~np.isfinite(parts["counts"] + parts["background"]))[:1]:
@@ -223,6 +224,26 @@ def _channel_energies(source: _Channels, response: Any, needed: bool) -> tuple[n
     return axes["e_min"], axes["e_max"]
 
 
+def _flags(source: _Channels, other: _Channels | None, wanted: Sequence[int]) -> np.ndarray:
+    """The source's quality flags, or the background's where only that rules a channel out."""
+    if other is None:
+        return source.quality
+    if len(other.quality) != len(source.quality):
+        raise _other_channels(other)
+    spoiled = source.listed & np.isin(source.quality, wanted) & ~np.isin(other.quality, wanted)
+    if spoiled.any():
+        warn(
+            f"{spoiled.sum()} channels are left out for their QUALITY in the background "
+            f"{other.attrs['source']}: add {listing(np.unique(other.quality[spoiled]).tolist())} "
+            "to quality= to keep them"
+        )
+    return np.where(spoiled, other.quality, source.quality)
+
+
+def _other_channels(other: _Channels) -> TableError:
+    return TableError(f"the background {other.attrs['source']} does not have the same channels")
+
+
 def _numbered(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Rising labels as 0, 1, 2..., and -1 where not kept."""
     return np.where(kept, np.searchsorted(np.unique(labels[kept]), labels), -1)
@@ -250,8 +271,8 @@ def _background(source: _Channels, other: _Channels | None, groups: np.ndarray) 
     if other is None:
         return dict.fromkeys(names, np.zeros(groups.max() + 1))
     kept = groups >= 0
-    if len(other.counts) != len(kept) or not other.listed[kept].all():
-        raise TableError(f"the background {other.attrs['source']} does not have the same channels")
+    if not other.listed[kept].all():
+        raise _other_channels(other)
     if not (other.reach[kept] > 0).all():
         raise TableError(f"BACKSCAL and AREASCAL of {other.attrs['source']} must be positive")
     scale = source.reach / np.where(kept, other.reach, 1)

@@ -32,7 +32,7 @@ class Spectrum(Described):
         e_max: The highest.
         exposure: One number, in seconds.
         grouping: 1 where a channel opens a group and -1 where it continues one.
-        quality: Each channel's flag, 0 being good.
+        quality: Each channel's flag, 0 being good; the background's, where that left it out.
         groups: The group that each channel is counted in, or -1 if it was left out.
     """
 
