@@ -151,3 +151,12 @@ def test_the_real_history(shared, x64):
     models = rows["model_number"]
     rows = rows[[(model < models[k + 1 :]).all() for k, model in enumerate(models)]]
     close(read_mesa(path, "log_L")(rows["star_age"]), rows["log_L"])
+
+
+def test_columns_match_in_any_case_and_are_spelled_as_asked(folder):
+    tracks = read_mist(folder, ["STAR_AGE", "log_l"])
+    close(tracks.at_age(4.5, mass=1.5)["log_l"], 2.5)
+    assert tracks.units["STAR_AGE"] == "yr"
+    run = read_mesa(history(folder / "history.data", [1, 2, 3]), axis="Star_Age")
+    assert run.units["Star_Age"] == "yr" and set(run.values) == {"model_number", "line"}
+    close(read_mesa(folder / "history.data", "LINE").values, [0, 1, 2])

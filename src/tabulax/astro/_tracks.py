@@ -13,6 +13,7 @@ from tabulax._build import from_columns, from_rows
 from tabulax._errors import TableError, listing, warn
 from tabulax._io.formats import as_path
 from tabulax._io.guards import blaming, progress
+from tabulax._io.names import match
 from tabulax._io.source import Field
 from tabulax._table.table import Table
 from tabulax.astro._track_files import (
@@ -41,7 +42,8 @@ class Tracks(Table):
         that has outlived any of its neighbouring tracks gives NaN.
         """
         star = self.at(queries, **named)
-        return star(star.invert("star_age", age))
+        column = match("star_age", self._chain.form.names) or "star_age"
+        return star(star.invert(column, age))
 
     def __call__(self, queries: Any = None, /, **named: Any) -> Any:
         return super().__call__(queries, **self._completed(queries, named))
@@ -71,7 +73,7 @@ def read_mist(path: Any, values: str | Sequence[str] | None = None, **options: A
         path: A `.track.eep` file, a folder (searched at any depth) or a list of either. Files may
             be gzipped. An `_INTERP` file replaces the track that it completes. A single MESA
             history is read as `read_mesa` does.
-        values: The columns to keep; by default all.
+        values: The columns to keep, in any letter case; by default all.
         **options: `method`, `outside`, `scale`, `layout`, `units` and `attrs`, as for
             `from_rows`. `scale={"star_age": "log"}` suits widely spaced masses.
 
@@ -119,7 +121,7 @@ def read_mesa(
 
     Args:
         path: A `history.data` file, gzipped or not.
-        values: The columns to keep; by default all.
+        values: The columns to keep, in any letter case; by default all.
         axis: The column to interpolate along. `"model_number"` keeps apart the late models, whose
             ages float32 cannot tell from each other.
         **options: As for `from_columns`.
@@ -134,7 +136,8 @@ def read_mesa(
         models = _loaded(fields, "model_number")["model_number"]
         least_to_come = np.minimum.accumulate(np.append(models, np.inf)[::-1])[::-1]
         kept = models < least_to_come[1:]
-        columns = _loaded(fields, axis) | _loaded(fields, values)
+        others = {own: field for own, field in fields.items() if own != match(axis, fields)}
+        columns = _loaded(fields, axis) | _loaded(others if values is None else fields, values)
         columns = {name: data[kept] for name, data in columns.items()}
         options = _described(options, list(columns), header | {"source": str(path)})
         return from_columns(columns, [axis], values, **options)
@@ -159,10 +162,11 @@ def _loaded(fields: dict[str, Field], values: Any) -> dict[str, np.ndarray]:
     if values is None:
         return {name: field.read() for name, field in fields.items() if field.numeric}
     names = [values] if isinstance(values, str) else list(values)
-    lacking = [name for name in names if name not in fields]
+    spelled = {name: match(str(name), fields) for name in names}
+    lacking = [name for name, own in spelled.items() if own is None]
     if lacking or not names:
         raise TableError(f"there is no column {listing(lacking)}: it has {listing(fields, 100)}")
-    return {name: fields[name].read() for name in names}
+    return {name: fields[own].read() for name, own in spelled.items() if own}
 
 
 def _common_names(tracks: Sequence[dict[str, np.ndarray]]) -> list[str]:
@@ -177,6 +181,6 @@ def _common_names(tracks: Sequence[dict[str, np.ndarray]]) -> list[str]:
 
 def _described(options: dict[str, Any], names: list[str], attrs: Header) -> dict[str, Any]:
     """A user's options, over the units and attrs that the files imply."""
-    units = {name: unit for name, unit in _UNITS.items() if name in names}
+    units = {name: _UNITS[name.casefold()] for name in names if name.casefold() in _UNITS}
     implied: dict[str, dict[str, Any]] = {"units": units, "attrs": attrs}
     return options | {key: own | dict(options.get(key) or {}) for key, own in implied.items()}
