@@ -237,6 +237,14 @@ def test_holes_are_filled_on_request_and_reported():
         close(tx.from_rows(rows, ["m", "x"], "y").fill_holes().values, [0, 2, 8, NAN, 1])
 
 
+def test_the_record_of_many_filled_holes_is_short():
+    x = np.arange(2001.0)
+    with pytest.warns(tx.TableWarning, match="filled 1000 holes"):
+        filled = curve(x, np.where(x % 2, NAN, x)).fill_holes()
+    close(filled.values, x)
+    assert filled.attrs == {"filled": {"x": x[1:64:2].tolist()}, "filled_count": 1000}
+
+
 def test_a_selection_that_only_touches_a_row_extrapolates_as_before():
     table = curve([0, 1, 2], [0, 1, 4], outside="extrapolate")
     close(table.select(x=(2, 5))(3.0), 7)
@@ -248,6 +256,19 @@ def test_a_fixed_row_keeps_the_jumps_at_its_ends():
     hat = tx.from_rows(rows, ["band", "x"], "y").at(band="hat")
     close(hat.knots("x"), [0, 0, 2, 2])
     close(hat.values, [0, 1, 1, 0])
+
+
+@pytest.mark.parametrize("method", ["linear", "nearest", "pchip"])
+def test_a_shared_axis_keeps_the_jumps_at_its_ends(method):
+    hat = np.array([5.0, 1, 2, 3, 7])
+    knots = {"m": [0, 2], "x": [1, 1, 2, 4, 4]}
+    table = tx.from_grid(knots, [hat, 3 * hat], method={"x": method}, scale={"x": "log"})
+    close(table.at(m=1.0).values, 2 * hat)
+    close(table.resample(m=[1.0]).values, [2 * hat])
+    close(table.at(m=0.0).values, hat)
+    if method == "linear":
+        close(table.at(m=1.0).map(jnp.negative).values, -2 * hat)
+        close(tx.pad(table).at(m=1.0).values[:5], 2 * hat)
 
 
 def test_a_fixed_row_of_labels_lists_its_values():

@@ -13,6 +13,8 @@ from tabulax._table.contents import Contents, Level, unpack
 from tabulax._table.options import check_names
 from tabulax._table.rooms import pack_like
 
+_MOST_LISTED = 32  # attrs travel with every call
+
 
 def fill_holes(chain: Chain, axes: str | Sequence[str] | None) -> Chain:
     if chain.is_view or is_traced(chain):
@@ -37,7 +39,7 @@ def fill_holes(chain: Chain, axes: str | Sequence[str] | None) -> Chain:
     empty = [np.isnan(column).reshape(len(column), -1) for column in values]
     left = np.any([column.any(axis=1) for column in empty], axis=0)
     where = {
-        level.name: _shown(level, index[filled])
+        level.name: _shown(level, index[filled][:_MOST_LISTED])
         for level, index in zip(levels, positions, strict=True)
     }
     if filled.any() or left.any():
@@ -48,7 +50,8 @@ def fill_holes(chain: Chain, axes: str | Sequence[str] | None) -> Chain:
         levels[-1] = replace(last, present=kept.reshape(-1, len(last.knots))).simplified()
         values = [column[kept] for column in values]
     form = replace(contents.form, gaps=not all(np.isfinite(column).all() for column in values))
-    contents = replace(contents, form=form, attrs=contents.attrs | {"filled": where})
+    record = {"filled": where, "filled_count": int(filled.sum())}
+    contents = replace(contents, form=form, attrs=contents.attrs | record)
     return pack_like(contents.holding(levels, values), chain)
 
 
@@ -126,5 +129,5 @@ def _report(where: dict[str, list[Any]], filled: int, left: int, axes: list[str]
     such_as = f" (such as {'; '.join(first)})" if first else ""
     return (
         f"filled {filled} holes along {listing(axes)}{such_as}; {left} remain, with no node on "
-        'one side. attrs["filled"] lists those that were filled'
+        f'one side. attrs["filled"] lists up to {_MOST_LISTED} of those that were filled'
     )

@@ -67,7 +67,7 @@ def _both_sides(axis: Axis) -> Any:
     if axis.rule.method == "exact":
         return axis.knots
     knots = axis.knots.astype(float_dtype())
-    before, after = jnp.append(knots[:1], knots[:-1]), jnp.append(knots[1:], jnp.inf)
+    before, after = jnp.append(-jnp.inf, knots[:-1]), jnp.append(knots[1:], jnp.inf)
     return knots, jnp.where(knots == after, before, knots)
 
 
@@ -80,11 +80,10 @@ def _on_blended_row(chain: Chain, axis: Axis) -> Chain:
     x = np.unique(knots.clip(knots[:, 0].max(), knots[:, -1].min()))
     repeated = (knots[:, 1:] == knots[:, :-1]) & (np.arange(1, axis.width) < lengths[:, None])
     jumps = np.isin(x, knots[:, 1:][repeated])
-    # The left side of a jump on a row's first knot is what clamping gives just below it.
     below = x[:1] - np.maximum(np.spacing(np.abs(x[:1])), np.finfo(x.dtype).tiny)
     anchors = np.insert(x, np.flatnonzero(jumps), np.append(below, x[:-1])[jumps])
     x = np.repeat(x, 1 + jumps)
-    values = on_mesh(chain.with_rule(axis.name, outside="clamp"), {axis.name: (x, anchors)})
+    values = on_mesh(chain, {axis.name: (x, anchors)})
     level = Level(axis.name, axis.rule, x, float(axis.precision))
     return pack(Contents((level,), tuple(values), _free_form(chain), attrs.decode(chain.attrs)))
 
@@ -122,6 +121,10 @@ def _free_form(chain: Chain) -> Form:
 @compiled
 def on_mesh(chain: Chain, knots: Point) -> list[Array]:
     """Each column, as stored, on the grid of some knots for each free axis."""
+    for name, queries in knots.items():
+        # With anchors, the left side of a jump on a first knot is what clamping gives below it.
+        if isinstance(queries, tuple):
+            chain = chain.with_rule(name, outside="clamp")
 
     def stored(point: Point) -> list[Array]:
         if not chain.summed:

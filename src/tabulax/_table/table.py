@@ -261,8 +261,9 @@ class Table(eqx.Module):
         """Fill holes by linear interpolation between the nearest nodes on either side.
 
         `axis` names the axes to try, in order; by default every interpolated axis, last first.
-        Nothing is extrapolated. A `TableWarning` reports what was filled and what was not, and
-        the result's `attrs["filled"]` maps each axis to the coordinates of the filled nodes.
+        Nothing is extrapolated. A `TableWarning` reports what was filled and what was not. In
+        the result's attrs, `"filled_count"` counts the filled nodes, and `"filled"` maps each axis
+        to the coordinates of the first 32.
         """
         return self._holding(fill_holes(self._chain, axis))
 
