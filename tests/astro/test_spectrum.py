@@ -122,7 +122,7 @@ def test_background_is_scaled_channel_by_channel(pha):
 def test_channels_that_the_background_flags_are_left_out(pha):
     other = pha("b.pha", columns={"QUALITY": ("I", [0, 5, 0, 2, 0, 1])})
     path = pha(columns={"GROUPING": GROUPING, "QUALITY": ("I", [0, 0, 0, 0, 0, 5])})
-    with pytest.warns(tx.TableWarning, match=r"2 channels .*b\.pha: add 2, 5"):
+    with pytest.warns(tx.TableWarning, match=r"2 channels .*b\.pha: add \[2, 5\]"):
         spectrum = read_spectrum(path, background=other)
     close([spectrum.counts, spectrum.background], [[1, 20]] * 2)
     assert spectrum.quality.tolist() == [0, 5, 0, 2, 0, 5]

@@ -41,7 +41,9 @@ def triangulate(
     fields |= _faces(nodes / span, simplices, slopes * span, solid, rounding, np.abs(slopes) @ blur)
     fields |= _homes(nodes, simplices, slopes * span, solid) | _tree(nodes, span)
     types = {"f": points.dtype, "i": np.dtype(np.int32)}
-    return Mesh(log, **to_device({name: a.astype(types[a.dtype.kind]) for name, a in fields.items()}))
+    return Mesh(
+        log, **to_device({name: a.astype(types[a.dtype.kind]) for name, a in fields.items()})
+    )
 
 
 def _coordinates(points: np.ndarray, log: tuple[bool, ...]) -> tuple[np.ndarray, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError, listing, warn
+from tabulax._errors import TableError, warn
 from tabulax._host import in_unit
 from tabulax._io.fits import HDU
 from tabulax._io.formats import as_path, open_fits
@@ -234,7 +234,7 @@ def _flags(source: _Channels, other: _Channels | None, wanted: Sequence[int]) ->
     if spoiled.any():
         warn(
             f"{spoiled.sum()} channels are left out for their QUALITY in the background "
-            f"{other.attrs['source']}: add {listing(np.unique(other.quality[spoiled]).tolist())} "
+            f"{other.attrs['source']}: add {np.unique(other.quality[spoiled]).tolist()} "
             "to quality= to keep them"
         )
     return np.where(spoiled, other.quality, source.quality)
