@@ -1,8 +1,11 @@
 """Going in: a query on one axis becomes a few neighbouring positions in its row."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -85,15 +88,31 @@ def surround(
     step = _rounding_step(key, precision) if anchor is None else jnp.zeros_like(key)
     # On a knot the segment is the one to its right, if there is one.
     final = jnp.maximum(row.length - 2, 0)
-    position = row.find_near(key, final, step) if anchor is None else row.find(key, final)
+    left = row.find_near(key, final, step) if anchor is None else row.find(key, final)
     # XLA does not vectorise the arithmetic of indices, so it is kept to the least.
-    ends = [position, position + (row.length > 1).astype(jnp.int32)]
-    left, right = (row.unclipped_knot(end, x.dtype) for end in ends)
+    right = left + (row.length > 1).astype(jnp.int32)
+    reach = int(rule.method in CUBICS)
+    before = [row.clip(left + k) for k in range(-reach - wide, 0)]
+    positions = [*before, left, right, *[row.clip(left + 2)] * reach]
+    knots = [row.unclipped_knot(position, x.dtype) for position in positions]
+    answered, outside, t, widths = _place(x, key, step, knots, left == 0, row.length > 0, rule)
+    if rule.method == "nearest":
+        return Stencil([jnp.where(t > 0.5, right, left)], answered, outside)
+    return Stencil(positions, answered, outside, t, widths)
 
+
+# Jitted so that it is traced and differentiated once for all the axes that share a rule.
+@partial(jax.jit, static_argnames="rule")
+def _place(
+    x: Array, key: Array, step: Array, knots: list[Array], first: Array, filled: Array, rule: Rule
+) -> tuple[Array, Array, Array, list[Array]]:
+    """The other fields of a stencil on these knots, whose segment may be its row's `first`."""
+    own = (len(knots) - 1) // 2
+    left, right = knots[own : own + 2]
     low, high = lax.stop_gradient((left, right))
-    below = (position == 0) & (low - key > step)
+    below = first & (low - key > step)
     beyond = below | (key - high > step)
-    known = (row.length > 0) & ~jnp.isnan(key)
+    known = filled & ~jnp.isnan(key)
     if rule.outside == "extrapolate" and rule.method != "nearest":
         known &= jnp.isfinite(key) & ((key > 0) | (not rule.log))
         moves = known
@@ -112,24 +131,16 @@ def surround(
     on_knot = on_left | (high - here <= step)
     if rule.outside == "extrapolate":
         on_knot &= ~(beyond & moves)
-    # XLA keeps a quotient in memory but repeats cheap steps, so all that is known goes in before.
+    # Where results broadcast, XLA repeats cheap steps but no quotient: so all goes in before it.
     top = jnp.where(on_knot, (~on_left).astype(x.dtype), top)
     marked = inlined(jnp.where(answered, top, jnp.nan) / jnp.where(on_knot, 1, bottom))
     answered = ~jnp.isnan(marked)
     t = with_slope(jnp.where(answered, marked, 0), offset * rate)
-
-    if rule.method == "nearest":
-        return Stencil([jnp.where(t > 0.5, ends[1], ends[0])], answered, known & ~answered)
-    reach = int(rule.method in CUBICS)
-    offsets = range(-reach - wide, reach + 2)
-    positions = {k: ends[k] if k in (0, 1) else row.clip(position + k) for k in offsets}
-    knots = {k: row.knot(position + k, x.dtype) for k in offsets if k not in (0, 1)}
-    knots |= {0: left, 1: right}
     widths = [
-        distance(knots[k], knots[k + 1], rule.log) * rate if k else jnp.ones_like(t)
-        for k in offsets[:-1]
+        jnp.ones_like(t) if k == own else distance(*ends, rule.log) * rate
+        for k, ends in enumerate(pairwise(knots))
     ]
-    return Stencil(list(positions.values()), answered, known & ~answered, t, widths)
+    return answered, known & ~answered, t, widths
 
 
 def _rounding_step(x: Array, precision: Array) -> Array:
