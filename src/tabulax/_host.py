@@ -162,15 +162,6 @@ def cast(array: np.ndarray, what: str, remedy: str = "change its unit") -> np.nd
     return array.astype(dtype, copy=False)
 
 
-def warn_of_merging(merged: np.ndarray, what: str) -> None:
-    """Warn of any knots that the cast has made equal to the one before."""
-    if len(merged):
-        warn(
-            f"{float_dtype()} merges {len(merged)} knots of {what} with their neighbours, the "
-            f"first at {merged[0]:.10g}: subtract an offset from the axis, or use {X64}"
-        )
-
-
 def to_device(tree: Any) -> Any:
     """Put arrays on the device once, even inside a trace: NumPy leaves are copied per call."""
     with jax.ensure_compile_time_eval():

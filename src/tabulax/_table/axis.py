@@ -46,12 +46,8 @@ class Axis:
     guide: Guide | None = None
     children: Any = None  # -1 at a hole
     every_label: Any = None  # of a ragged label axis, sorted
-    labels: tuple[str, ...] | None = field(
-        metadata=STATIC, default=None
-    )  # the knots are positions in it
-    consecutive: bool = field(
-        metadata=STATIC, default=False
-    )  # labels count up by one, so need no search
+    labels: tuple[str, ...] | None = field(metadata=STATIC, default=None)  # the knots index it
+    consecutive: bool = field(metadata=STATIC, default=False)  # labels count up by one
 
     @property
     def names(self) -> tuple[str, ...]:

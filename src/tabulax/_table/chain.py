@@ -55,9 +55,7 @@ class Chain:
     attrs: Any
     form: Form = field(metadata=STATIC)
     node_rank: int = field(metadata=STATIC)  # how many of a buffer's dimensions count nodes
-    room: str = field(
-        metadata=STATIC, default="tight"
-    )  # or "padded" by `pad`, or "stacked" to match its fellows
+    room: str = field(metadata=STATIC, default="tight")  # or "padded", or "stacked"
     fixed: dict[str, Any] = field(default_factory=dict)
     summed: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # labels and weights
 

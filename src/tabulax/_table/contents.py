@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._errors import TableError
-from tabulax._host import is_traced
+from tabulax._errors import TableError, warn
+from tabulax._host import X64, is_traced
 from tabulax._kernels.simplex import unpadded
 from tabulax._kernels.stencil import Rule
 from tabulax._ragged.offsets import row_of_each, spans
@@ -62,6 +62,15 @@ class Level:
         if self.lengths is not None:
             repeated[(np.cumsum(self.lengths) - self.lengths)[self.lengths > 0]] = False
         return repeated
+
+    def warn_of_merging(self, rounded: np.ndarray, what: str) -> None:
+        """Warn of any knots that a cast has made equal to the one before."""
+        merged = self.knots[self.repeats(rounded) & ~self.repeats()]
+        if len(merged):
+            warn(
+                f"{rounded.dtype} merges {len(merged)} knots of {what} with their neighbours, the "
+                f"first at {merged[0]:.10g}: subtract an offset from the axis, or use {X64}"
+            )
 
     def as_ragged(self, parents: int) -> "Level":
         if self.lengths is not None:

@@ -1,5 +1,6 @@
 """`interp`: `numpy.interp` for many rows, with knots that may be traced."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,7 +17,6 @@ from tabulax._host import (
     overflows,
     precision_of,
     unit_of,
-    warn_of_merging,
 )
 from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
@@ -25,6 +25,7 @@ from tabulax._ragged import Padded, Ragged, Rows
 from tabulax._ragged.offsets import row_of_each
 from tabulax._table.axis import Axis
 from tabulax._table.chain import Chain, Column, Form
+from tabulax._table.contents import Level
 from tabulax._table.lookup import lookup
 from tabulax._table.options import choice
 from tabulax._table.queries import as_number, check_broadcast
@@ -106,9 +107,7 @@ def _check(xp: Rows, fp: Rows) -> None:
         raise TableError(f"row {row} of xp does not ascend: sort it, or let from_rows do so")
     given = knots if xp._unrounded is None else xp._unrounded
     if given.dtype != float_dtype() and not overflows(given, float_dtype()):
-        rounded = given.astype(float_dtype())
-        merged = (rounded[1:] == rounded[:-1]) & (given[1:] > given[:-1])
-        warn_of_merging(given[1:][merged & (row_of[1:] == row_of[:-1])], "xp")
+        Level("xp", Rule(), given, 0.0, lengths).warn_of_merging(given.astype(float_dtype()), "xp")
     vars(xp)["_ascends"] = isinstance(xp.values, Array)  # immutable, so once is enough
 
 
@@ -129,21 +128,9 @@ def _interp(xp: Rows, fp: Rows, precision: Array, rule: Rule, queries: dict[str,
 
     count, zero = len(lengths), jnp.zeros(1, jnp.int32)
     numbers = jnp.arange(count, dtype=jnp.int32)
-    links = (
-        Axis(
-            "row",
-            Rule("exact"),
-            True,
-            count,
-            numbers,
-            zero,
-            zero + count,
-            0,
-            precision,
-            consecutive=True,
-        ),
-        Axis("x", rule, False, size, knots, starts, lengths, lengths.max() - 1, precision),
-    )
+    axis = partial(Axis, span=lengths.max() - 1, precision=precision)
+    rows = axis("row", Rule("exact"), True, count, numbers, zero, zero + count, consecutive=True)
+    links = rows, axis("x", rule, False, size, knots, starts, lengths)
     form = Form((Column("fp"),), bare=True, gaps=True)
     return lookup(Chain(links, (values,), zero, form, node_rank=1), queries)[0]
 

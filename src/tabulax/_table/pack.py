@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from tabulax._errors import TableError
-from tabulax._host import X64, cast, float_dtype, is_traced, overflows, to_device, warn_of_merging
+from tabulax._host import X64, cast, float_dtype, is_traced, overflows, to_device
 from tabulax._kernels.guide import build_guide
 from tabulax._ragged.offsets import offsets_of, spans
 from tabulax._table import attrs
@@ -205,7 +205,7 @@ def _device_knots(level: Level, room: Room) -> np.ndarray:
         return level.knots
     knots = cast(level.knots, what)
     if level.rule.method != "lines":
-        warn_of_merging(level.knots[level.repeats(knots) & ~level.repeats()], what)
+        level.warn_of_merging(knots, what)
     if level.rule.log and len(knots) and knots.min() < np.finfo(knots.dtype).tiny:
         raise TableError(f"{knots.dtype} is zero where log-scaled {what} starts: use {X64}")
     return knots
