@@ -63,6 +63,7 @@ def test_the_examples_of_a_page(name, tmp_path, request, monkeypatch):
     for folder in folders:
         (tmp_path / folder.name).symlink_to(folder)
     monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     check_page(page, tmp_path, WARNINGS.get(name, ()))
 
 

@@ -25,6 +25,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 def run(*flags_of_each):
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     command = [sys.executable, "-c", ON_LOOPBACK, EXAMPLE, "--stars=4000"]
     processes = [
         subprocess.Popen([*command, *flags], env=environment, stdout=subprocess.PIPE, text=True)
