@@ -60,10 +60,11 @@ def test_values_are_read_in_part_along_rows(layout, tmp_path, numbers_read):
     LAYOUTS[layout](tmp_path / "a", np.arange(12.0), ROWS, lum)
     table = tx.read(tmp_path / "a", ["mass", "age"], "L", select={"mass": (1, 10), "age": RANGE})
     assert nodes(table) == [((m, x), x + 0.5 * m) for m in range(1, 11) for x in KEPT]
-    # Padded rows are read a few at a time, and a chunk holds many.
-    slack = 80 if layout.startswith("zarr") and "incomplete" in layout else 30
-    is_padded = any(word in layout for word in ("count", "fill", "lengths", "incomplete"))
-    assert numbers_read("'L'") + numbers_read("/L") <= 110 * (slack + 4 if is_padded else 1.3)
+    most = 110 * 1.3
+    if layout.startswith("fits-count") or layout.endswith(("fill", "lengths", "incomplete")):
+        # Rectangles around the 11 knots of five rows, or of all ten if they share a chunk.
+        most = 10 * 911 if layout.startswith("zarr") else 2 * 5 * 411
+    assert 110 <= numbers_read("'L'") + numbers_read("/L") <= most
 
 
 @pytest.mark.parametrize("kind", ["h5-offsets", "fits-P", "zarr3-offsets", "h5-vlen", "h5-lengths"])

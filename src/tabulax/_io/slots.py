@@ -9,7 +9,7 @@ from tabulax._errors import TableError
 from tabulax._ragged import Ragged
 from tabulax._ragged.offsets import offsets_of
 
-SPARE = 2**10  # reading through this many elements is quicker than a second request
+SPARE = 2**12  # reading through this many elements is quicker than a second request
 _BLOCK = 2**20
 
 
