@@ -55,6 +55,12 @@ def inlined(quotient: Array) -> Array:
     return lax.reduce_precision(quotient, precision.nexp, precision.nmant)
 
 
+def stored(x: Array) -> Array:
+    """The same array, computed once and not again by each of its users."""
+    # jax 0.10 fuses through a barrier, but it never repeats a division.
+    return lax.optimization_barrier(x / lax.optimization_barrier(jnp.ones((), x.dtype)))
+
+
 def finite_or(values: Array, other: Any = 0) -> Array:
     return jnp.where(jnp.isfinite(values), values, other)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from tabulax._host import float_dtype
-from tabulax._kernels.smooth import weighted_sum
+from tabulax._kernels.smooth import stored, weighted_sum
 from tabulax._kernels.stencil import CUBICS, Stencil
 from tabulax._table.chain import Chain, Link
 from tabulax._table.cloud import Cloud
@@ -65,7 +65,8 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
         if unrolls or len(stencil.positions) == 1:
             columns = list(zip(*map(neighbour, stencil.positions), strict=True))
         else:
-            columns = [jnp.unstack(c) for c in jax.vmap(neighbour)(jnp.stack(stencil.positions))]
+            stacks = jax.vmap(neighbour)(jnp.stack(stencil.positions))
+            columns = [jnp.unstack(stored(s) if link.rule.method in CUBICS else s) for s in stacks]
         results = [link.combine(stencil, column, how.sloped) for column in columns]
         return _in_range(link, stencil, results, how)
 
