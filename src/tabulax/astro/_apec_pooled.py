@@ -6,6 +6,7 @@ Differences of such a sum would lose a faint bin, so it is held as two numbers: 
 differences are exact, and a remainder.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,15 +16,12 @@ from jax import Array, lax
 
 from tabulax._build.curves import add_curves
 from tabulax._kernels.search import take
-from tabulax._kernels.smooth import divide
 from tabulax._table.axis import Axis
+from tabulax._table.chain import Chain
 from tabulax._table.contents import Level, unpack
 from tabulax._table.table import Table
 from tabulax.astro._apec_elements import ELEMENTS, METALS
 from tabulax.astro._apec_tables import curve_table, flushed
-
-PARTS = {"rest": ~METALS, "metals": METALS}
-_COLUMNS = [f"{part} {name}" for part in PARTS for name in ("density", "rough", "remainder")]
 
 
 def pooled_table(continuum: Table) -> Table:
@@ -36,14 +34,18 @@ def pooled_table(continuum: Table) -> Table:
     flux = np.asarray(contents.flat_values[0])
     curves = list(zip(np.split(energies.knots[knot], cuts), np.split(flux, cuts), strict=True))
     pooled = [
-        add_curves([[curves[first + z] for z in np.flatnonzero(part)] for part in PARTS.values()])
+        add_curves(
+            [[curves[first + z] for z in np.flatnonzero(part)] for part in (~METALS, METALS)]
+        )
         for first in range(0, len(curves), len(ELEMENTS))
     ]
     rows = [(x, np.stack([c for part in y.T for c in _columns(x, part)], 1)) for x, y in pooled]
-    return curve_table({"node": np.arange(len(rows))}, rows, _COLUMNS)
+    return curve_table({"node": np.arange(len(rows))}, rows)
 
 
 def _columns(x: np.ndarray, density: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each knot: the density, the rough flux above it, and the remainder."""
+
     def above(areas: np.ndarray) -> np.ndarray:
         return np.append(np.cumsum(areas[::-1])[::-1], 0)
 
@@ -52,45 +54,44 @@ def _columns(x: np.ndarray, density: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return density, rough, above(areas + np.diff(rough))
 
 
-@jax.custom_jvp
 def pooled_flux(table: Table, nodes: Array, edges: Array) -> list[Array]:
     """Each part's spectrum at some nodes."""
-    return _fluxes_and_densities(table, nodes, edges)[0]
-
-
-@pooled_flux.defjvp
-def _pooled_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-    fluxes, densities = _fluxes_and_densities(*primals)
-    return fluxes, [jnp.diff(density * tangents[2][None, :]) for density in densities]
-
-
-@jax.jit
-def _fluxes_and_densities(table: Table, nodes: Array, edges: Array) -> tuple[Any, Any]:
-    chain, dtype = table._chain, edges.dtype
-    axis = chain.links[-1]
-    assert isinstance(axis, Axis)
-
-    def segment(node: Array, edge: Array) -> list[tuple[Array, Array]]:
-        """The knot at either end of an edge's segment, and where its values are."""
-        positions = axis.locate(node, (edge, edge), False).positions
-        return [(axis.row(node).knot(k, dtype), axis.child(node, k)[0]) for k in positions]
-
-    ends = jax.vmap(jax.vmap(segment, (None, 0)), (0, None))(nodes, lax.stop_gradient(edges))
-    columns = [
-        [take(chain.buffer(k), children).astype(dtype) for _, children in ends]
-        for k in range(len(_COLUMNS))
-    ]
-    (left, first), (right, _) = ends
+    segment, (left, right), ends = jax.vmap(partial(_segments, table._chain, edges))(nodes)
     x = edges[None, :]
-    inside = (x >= left) & (x < right)
+    inside, alone = (x >= left) & (x < right), segment[:, :-1] == segment[:, 1:]
     x = jnp.where(inside, x, jnp.where(x < left, left, right))
-    alone = first[:, :-1] == first[:, 1:]
-    fluxes, densities = [], []
-    for (y0, y1), *sums in (columns[:3], columns[3:]):
-        y = divide(y0 * (right - x) + y1 * (x - left), right - left)
-        head, tail = (right - x) * (y + y1) / 2, (x - left) * (y0 + y) / 2
+    before, after, width = lax.stop_gradient((x - left, right - x, jnp.diff(x)))
+
+    def of_part(first_column: int) -> Array:
+        (y0, y1), *sums = ([end[..., first_column + k] for end in ends] for k in range(3))
+        density = (y0 * (right - x) + y1 * (x - left)) / (right - left)
+        y = lax.stop_gradient(density)
+        head, tail = after * (y + y1) / 2, before * (y0 + y) / 2
         rough, remainder = (at_right[:, :-1] - at_left[:, 1:] for at_left, at_right in sums)
         across = head[:, :-1] + (rough + remainder) + tail[:, 1:]
-        fluxes.append(jnp.where(alone, jnp.diff(x) * (y[:, :-1] + y[:, 1:]) / 2, across))
-        densities.append(jnp.where(inside, y, 0))
-    return fluxes, densities
+        flux = jnp.where(alone, width * (y[:, :-1] + y[:, 1:]) / 2, across)
+        return _with_density(flux, jnp.where(inside, density, 0), edges)
+
+    return [of_part(0), of_part(3)]
+
+
+@jax.custom_jvp
+def _with_density(flux: Array, density: Array, edges: Array) -> Array:
+    """`flux`, whose slope in each edge is the density there."""
+    return flux
+
+
+@_with_density.defjvp
+def _with_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _with_density(*primals), jnp.diff(primals[1] * tangents[2][None, :])
+
+
+def _segments(chain: Chain, edges: Array, node: Array) -> tuple[Array, list[Array], list[Array]]:
+    """Each edge's segment, or the nearest, and the knots and values at its two ends."""
+    axis = chain.links[-1]
+    assert isinstance(axis, Axis)
+    row = axis.row(node)
+    segment = jax.vmap(row.find, (0, None))(edges, row.last - 1)
+    ends = segment, segment + 1
+    values = [take(chain.buffer(0), axis.child(node, k)[0]).astype(edges.dtype) for k in ends]
+    return segment, [row.unclipped_knot(k, edges.dtype) for k in ends], values

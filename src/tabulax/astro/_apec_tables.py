@@ -32,8 +32,9 @@ def temperature_table(kT: np.ndarray, blend: str, outside: str) -> Table:
 def continuum_table(kT: np.ndarray, continua: Sequence[Sequence[Curve]]) -> Table:
     """Each element's continuum and pseudo-continuum per keV, on its own knots."""
     outer = {"kT": np.repeat(kT, len(ELEMENTS)), "Z": np.tile(ELEMENTS, len(kT))}
-    curves = [curve for elements in continua for curve in elements]
-    return curve_table(outer, curves, ["flux"])["flux"]
+    dark = _DARK, np.zeros(2)
+    curves = [(x, y[:, 0]) if len(x) > 1 else dark for elements in continua for x, y in elements]
+    return curve_table(outer, curves)
 
 
 def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
@@ -55,14 +56,12 @@ def line_table(kT: np.ndarray, lists: Sequence[LineList]) -> Table:
     return from_columns(columns, ["kT", "energy"], method=method, units=_UNITS)
 
 
-def curve_table(outer: dict[str, Any], curves: Sequence[Curve], names: list[str]) -> Table:
-    """A table of curves that have a column of values for each name."""
-    curves = [(x, y) if len(x) > 1 else (_DARK, np.zeros((2, len(names)))) for x, y in curves]
-    columns = outer | {"energy": _ragged([x for x, _ in curves])}
-    columns |= {n: _ragged([flushed(y[:, k]) for _, y in curves]) for k, n in enumerate(names)}
-    method = dict.fromkeys(outer, "exact")
+def curve_table(outer: dict[str, Any], curves: Sequence[Curve]) -> Table:
+    """A curve for each row of the outer labels."""
+    energy, flux = _ragged([x for x, _ in curves]), _ragged([flushed(y) for _, y in curves])
+    columns, method = outer | {"energy": energy, "flux": flux}, dict.fromkeys(outer, "exact")
     units = {name: unit for name, unit in _UNITS.items() if name in columns}
-    return from_columns(columns, [*outer, "energy"], names, method=method, units=units)
+    return from_columns(columns, [*outer, "energy"], "flux", method=method, units=units)
 
 
 def _ragged(rows: Sequence[np.ndarray]) -> Ragged:
