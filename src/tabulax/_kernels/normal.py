@@ -30,7 +30,7 @@ def profile(order: int, offset: Array, per_sigma: Array, weight: Array) -> Array
     if order == 0:
         tail = _polynomial(_root_of_tail(dtype), jnp.abs(z)) ** 8
         return jnp.where(offset > 0, -tail, tail) * weight
-    series = [0, weight / _polynomial(_root_of_inverse_density(dtype), z * z) ** 8]
+    series: list[Any] = [0, weight / _polynomial(_root_of_inverse_density(dtype), z * z) ** 8]
     for k in range(1, order):
         series.append(-z * series[k] - (k - 1) * series[k - 1])
     return series[order]
@@ -57,4 +57,4 @@ def _root_of_tail(dtype: str) -> list[float]:
     fit = Polynomial([0.0])
     for _ in range(2):  # the second round makes up for the rounding in the change of basis
         fit += Chebyshev.fit(z, root - fit(z), DEGREE[dtype], w=root**3).convert(kind=Polynomial)
-    return fit.coef.tolist()
+    return fit.coef.astype(float).tolist()

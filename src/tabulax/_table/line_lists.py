@@ -16,7 +16,6 @@ from tabulax._kernels.search import take
 from tabulax._kernels.smooth import exp
 from tabulax._table.axis import Axis
 from tabulax._table.chain import Chain
-from tabulax._table.profile import last_axis
 from tabulax._table.walk import Point, Walk, at_each_point, total, walk
 
 CHUNK = 16384  # lines
@@ -56,6 +55,11 @@ class Band:
         first, last = jax.vmap(row.find, (0, None))(ends, row.last)
         return cls(chain, node, first, jnp.minimum(last + 1, row.length) - first)
 
+    @property
+    def most(self) -> int:
+        """A bound on `count` that is known before tracing."""
+        return _axis(self.chain).width
+
     def __getitem__(self, steps: Array) -> Lines:
         axis = _axis(self.chain)
         row, at = axis.row(self.node), self.first + steps
@@ -73,7 +77,7 @@ def _axis(chain: Chain) -> Axis:
 @compiled
 def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
     """Each column's lines in bins. `sigma` is None, one width, or one for each node."""
-    edges, width = edges.astype(float_dtype()), last_axis(chain, "deposit").width
+    edges = edges.astype(float_dtype())
 
     def binned(lines: Lines) -> list[Array]:
         widths: Any = (
@@ -90,7 +94,7 @@ def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
     def of_row(node: Array) -> list[Array]:
         ends = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
         band = Band.of(chain, node, *ends)
-        return sum_over_chunks(lambda steps: binned(band[steps]), band.count, width, CHUNK)
+        return sum_over_chunks(lambda steps: binned(band[steps]), band.count, band.most, CHUNK)
 
     # Lines have no height for a number to stand for; but zero plainly means none.
     how = Walk(of_row, lambda fill: [math.nan if fill else 0.0] * len(chain.values))

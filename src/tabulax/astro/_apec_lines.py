@@ -57,7 +57,6 @@ def _terms(
 ) -> list[Array]:
     """Each term, of which FLUX is the first, for each node and group."""
     n, copies = len(edges), max(groups) + 1
-    size = min(CHUNK, max(table._chain.links[-1].width, 1))
 
     def binned(lines: Lines) -> list[Array]:
         """The whole lines and then each term's tails, on a copy of the edges for each group."""
@@ -76,6 +75,7 @@ def _terms(
     def at_node(node: Array) -> list[Array]:
         kT = take(table.knots("kT"), node).astype(edges.dtype)
         band = Band.of(table._chain, node, *sources(edges[0], edges[-1], kT, turbulence))
+        size = min(CHUNK, band.most)
 
         def add_chunk(index: Array, sums: list[Array]) -> list[Array]:
             lines = band[index * size + jnp.arange(size, dtype=jnp.int32)]

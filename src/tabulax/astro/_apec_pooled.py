@@ -33,10 +33,9 @@ def pooled_table(continuum: Table) -> Table:
     cuts = np.flatnonzero(np.diff(row)) + 1
     flux = np.asarray(contents.flat_values[0])
     curves = list(zip(np.split(energies.knots[knot], cuts), np.split(flux, cuts), strict=True))
+    parts = np.flatnonzero(~METALS), np.flatnonzero(METALS)
     pooled = [
-        add_curves(
-            [[curves[first + z] for z in np.flatnonzero(part)] for part in (~METALS, METALS)]
-        )
+        add_curves([[curves[first + z] for z in part] for part in parts])
         for first in range(0, len(curves), len(ELEMENTS))
     ]
     rows = [(x, np.stack([c for part in y.T for c in _columns(x, part)], 1)) for x, y in pooled]
