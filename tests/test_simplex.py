@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 
@@ -202,6 +203,14 @@ def test_a_lost_walk_ends_in_a_scan(monkeypatch):
     found = jax.jit(lambda mesh, x: simplex.locate(mesh, x))(mesh_of(points), x)
     expected = LinearNDInterpolator(points, values, rescale=True)(x)
     assert_allclose(np.where(found[2], blend(found, values), np.nan), expected, atol=1e-4)
+
+
+def test_a_query_that_is_not_lost_pays_for_no_scan():
+    mesh = mesh_of(np.random.default_rng(0).random((50, 2)))
+    program = locate.lower(mesh, jnp.ones((1, 2)), "nan").compile().as_text()
+    outside_loops = program.partition("\nENTRY")[2]
+    made = re.findall(r"= f\d+\[([\d,]+)\]\S* fusion\(", outside_loops)
+    assert made and max(int(size) for shape in made for size in shape.split(",")) < 50
 
 
 def test_saved_simplices_give_the_same_mesh(dtype, monkeypatch):

@@ -284,8 +284,7 @@ def _rescue(mesh: Mesh, y: Array, simplex: Array, lost: Array) -> tuple[Array, A
     """Give each lost query its nearest simplex, and say whether that is within rounding of it."""
 
     count = len(mesh.simplices)
-    size = min(count, SCAN)
-    every = jnp.arange(count + -count % size, dtype=jnp.int32)
+    some = jnp.arange(min(count, SCAN), dtype=jnp.int32)
 
     def miss(y: Array, simplex: Array) -> Array:
         weights = jnp.maximum(_onto_face(mesh, _exact_weights(mesh, y, simplex), simplex), 1e-30)
@@ -296,9 +295,13 @@ def _rescue(mesh: Mesh, y: Array, simplex: Array, lost: Array) -> tuple[Array, A
     def scan_one(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         simplex, near, lost = state
         i = highest(lost)
-        # These depend on `i`, or XLA would gather every simplex ahead of a loop that seldom runs.
-        numbers = jnp.minimum(every + jnp.minimum(i, 0), count - 1).reshape(-1, size)
-        misses = lax.map(jax.vmap(partial(miss, y[i])), numbers).ravel()
+
+        def scan_from(first: Array) -> Array:
+            return jax.vmap(partial(miss, y[i]))(jnp.minimum(first + some, count - 1))
+
+        # Unless these depend on the state, XLA moves the work ahead of a loop that seldom runs.
+        firsts = jnp.where(lost[i], jnp.arange(0, count, SCAN, dtype=jnp.int32), count)
+        misses = lax.map(scan_from, firsts).ravel()
         best = highest(-misses)
         within = (misses[best] <= 4) | (_weights(mesh, y[i], best) + mesh.slack[best] >= 0).all()
         return simplex.at[i].set(best), near.at[i].set(within), lost.at[i].set(False)
