@@ -42,7 +42,7 @@ class Cuts(NamedTuple):
     knots: Array
     edges: Array
     slots: Array
-    segment: Array  # the segment that each edge cuts, if there is one; then some padding
+    segment: Array  # the segment that each edge cuts, if there is one
 
     @classmethod
     def of(cls, knots: Array, edges: Array) -> "Cuts":
@@ -55,7 +55,7 @@ class Cuts(NamedTuple):
         room = (len(edges) // _BLOCK + 1) * _BLOCK
         numbers = jnp.arange(len(slots), dtype=jnp.int32)
         marks = jnp.zeros(2 * room + 2, jnp.int32).at[slots].set(numbers, mode="promise_in_bounds")
-        return cls(knots, edges, slots, _running_max(marks[2::2]))
+        return cls(knots, edges, slots, _running_max(marks[2::2])[: len(edges)])
 
 
 def _running_max(numbers: Array) -> Array:
@@ -78,7 +78,7 @@ def bin_sums(
     """
     bins = len(cuts.edges) - 1
     segments = Segment(cuts.knots[:-1], cuts.knots[1:], data)
-    around = jax.tree.map(lambda a: take(a, cuts.segment)[: bins + 1], segments)
+    around = jax.tree.map(lambda a: take(a, cuts.segment), segments)
     inside = (cuts.edges >= cuts.knots[0]) & (cuts.edges < cuts.knots[-1])
     numbers = owner = None
     if by_bin:
@@ -98,7 +98,7 @@ def bin_sums(
     if whole is None:
         whole = jax.vmap(piece)(segments, segments.left, segments.right, owner)
     by_slot = reduce_runs(whole, cuts.slots, 2 * bins + 6, "sum")
-    sums += by_slot[3:-3:2] + jnp.where(jnp.arange(bins, dtype=jnp.int32) == 0, by_slot[1], 0)
+    sums = (sums + by_slot[3:-3:2]).at[0].add(by_slot[1])
     sums = jnp.where(ascends(edges), sums, jnp.nan)
     # What moving an edge sweeps over is zero, but has all the derivatives, at far less cost.
     swept = 0 if by_bin else jnp.diff(part(around, edges, cuts.edges, None, inside))
