@@ -61,7 +61,7 @@ def assert_trees_close(ours, theirs):
 
 def test_a_unit_line_on_an_edge(dtype):
     edges = [0, 1, 2]
-    assert_allclose(tx.deposit([1.0], [1.0], edges, 0.1), [0.5, 0.5], rtol=1e-6)
+    assert_array_equal(tx.deposit([1.0], [1.0], edges, 0.1), [0.5, 0.5])
     slope = jax.grad(lambda p: tx.deposit(p, 1.0, edges, 0.1)[1])(1.0)
     assert_allclose(slope, 10 / np.sqrt(2 * np.pi), rtol=1e-6)
     assert_array_equal(tx.deposit([1.5], [1.0], edges), [0, 1])

@@ -28,7 +28,7 @@ def profile(order: int, offset: Array, per_sigma: Array, weight: Array) -> Array
     within = jnp.abs(z) < REACH[dtype]
     z, weight = jnp.where(within, z, 0), jnp.where(within, weight, 0)
     if order == 0:
-        tail = _polynomial(_root_of_tail(dtype), jnp.abs(z)) ** 8
+        tail = _polynomial(_root_of_tails(dtype), jnp.abs(z)) ** 8 / 2
         return jnp.where(offset > 0, -tail, tail) * weight
     series: list[Any] = [0, weight / _polynomial(_root_of_inverse_density(dtype), z * z) ** 8]
     for k in range(1, order):
@@ -50,11 +50,11 @@ def _root_of_inverse_density(dtype: str) -> list[float]:
 
 
 @cache
-def _root_of_tail(dtype: str) -> list[float]:
-    """A fit in z, lowest power first, whose error falls with the tail's square root."""
+def _root_of_tails(dtype: str) -> list[float]:
+    """A fit to both tails, lowest power of z first. Its error falls with their square root."""
     z = REACH[dtype] * (1 + np.cos(np.linspace(0, np.pi, 400))) / 2
-    root = np.array([math.erfc(x / math.sqrt(2)) / 2 for x in z]) ** (1 / 8)
+    root = np.array([math.erfc(x / math.sqrt(2)) for x in z]) ** (1 / 8)
     fit = Polynomial([0.0])
     for _ in range(2):  # the second round makes up for the rounding in the change of basis
         fit += Chebyshev.fit(z, root - fit(z), DEGREE[dtype], w=root**3).convert(kind=Polynomial)
-    return fit.coef.astype(float).tolist()
+    return [1.0, *fit.coef[1:].astype(float).tolist()]  # a line on an edge is split exactly
