@@ -256,7 +256,7 @@ def _walk(mesh: Mesh, y: Array, start: Array, wanted: Array) -> Array:
     """
     n, lanes = len(y), min(len(y), LANES)
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: Any) -> Any:
         # A step begins by booking the last one, whose result is then worked out only once.
         simplices, query, steps, before, after = state
         simplices = simplices.at[query.astype(jnp.uint32)].set(after, mode="drop")
