@@ -265,6 +265,7 @@ import jax, numpy as np
 from jax import P
 from tabulax._build.triangulate import triangulate
 from tabulax._kernels.simplex import locate
+jax.config.update("jax_disable_most_optimizations", True)
 devices = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
 square = triangulate(np.array([[0, 0], [0, 1], [1, 0], [1, 1.0]]), "xy", (False, False))
 def named(mesh, x):
