@@ -86,14 +86,15 @@ def test_one_step_below_a_long_run_of_equal_knots_is_on_its_right_side():
     close(tx.interp(x, knots, np.arange(32.0)), [30, 30])
 
 
-def test_a_large_batch_matches_scipy_too(x64):
+def test_a_batch_large_enough_to_be_split_into_passes(x64):
     rng = np.random.default_rng(0)
-    knots = {name: uneven(rng, 3) for name in "abcde"}
-    values, points = rng.normal(size=[3] * 5), rng.uniform(-0.01, 1.01, (100_000, 5))
-    expected = RegularGridInterpolator(tuple(knots.values()), values, bounds_error=False)(points)
-    close(
-        tx.from_grid(knots, values)(dict(zip(knots, points.T, strict=True))), expected, atol=1e-13
-    )
+    knots = {name: uneven(rng, count) for name, count in zip("abc", (4, 12, 5), strict=True)}
+    a, b, c = np.meshgrid(*knots.values(), indexing="ij")
+    table = tx.from_grid(knots, a * b**2 + c**2 * b, method="cubic")
+    a, b, c = rng.random((3, 3000))
+    value, slope = jax.jvp(lambda b: table(a=a, b=b, c=c), (b,), (np.ones_like(b),))
+    close(value, a * b**2 + c**2 * b, atol=1e-12)
+    close(slope, 2 * a * b + c**2, atol=1e-10)
 
 
 @pytest.mark.parametrize("method", ["linear", "nearest", "pchip"])

@@ -69,6 +69,13 @@ def test_runs_in_a_new_process_on_another_table(tmp_path):
     assert done.stdout.strip() == b"[1. 7.]", done.stderr.decode()
 
 
+def test_the_number_of_queries_can_be_left_open():
+    knots = np.linspace(0, 1, 12) ** 2
+    queries = jax.ShapeDtypeStruct(export.symbolic_shape("n"), X.dtype)
+    program = export.deserialize(saved(tx.from_grid({"x": knots}, 3 * knots), queries))
+    np.testing.assert_allclose(program.call(X), 3 * X, rtol=1e-6)
+
+
 def subclass():
     class Scaled(tx.Table):
         factor: jax.Array

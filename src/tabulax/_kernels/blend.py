@@ -26,6 +26,8 @@ def blend(
         start = finite_or(left, finite_or(right))
         smooth = (1 - t) * start + t * finite_or(right, start)
         value = with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))
+    else:
+        values, t, widths = lax.stop_gradient((values, t, widths))
     if method == "linear":
         return value
     start, end = bulges(values, widths[0], widths[2], method)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._kernels.passes import materialised
 from tabulax._kernels.search import take
 from tabulax._ragged.offsets import row_of_each, spans
 
@@ -37,7 +38,8 @@ class Guide:
         stretched = 1 + (x.astype(first.dtype) - first) * scale
         bits = jnp.where(stretched > 1, stretched, 1).astype(jnp.float32).view(jnp.int32) - _ONE
         bucket = (bits.astype(jnp.float32) * rate + _WHOLE).view(jnp.int32) - _WHOLE.view(np.int32)
-        entry = take(self.positions, offset + jnp.minimum(bucket, buckets - 1)).astype(jnp.int32)
+        slot = materialised(offset + jnp.minimum(bucket, buckets - 1))
+        entry = take(self.positions, slot).astype(jnp.int32)
         return entry >> 1, entry & 1 == 1
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tabulax._kernels.passes import materialised
+
 WINDOW = 8
 
 
@@ -59,7 +61,7 @@ def search(
 
     first = jnp.minimum(low + 1, len(knots) - window)
     # With nothing left to compare, read knots that are sure to be in the cache.
-    source = jnp.where(low < last, first, 0).astype(jnp.uint32)[None]
+    source = materialised(jnp.where(low < last, first, 0)).astype(jnp.uint32)[None]
     dimensions = lax.GatherDimensionNumbers((0,), (), (0,))
     near = lax.gather(knots, source, dimensions, (window,), mode="promise_in_bounds")
     index = first + jnp.arange(window, dtype=jnp.int32)

@@ -49,18 +49,6 @@ def distance(start: Array, end: Array, log: bool) -> Array:
     return log_ratio(end, start) if log else end - start
 
 
-def inlined(quotient: Array) -> Array:
-    """The same number. XLA sends a quotient with several uses through memory, but not this."""
-    precision = jnp.finfo(quotient.dtype)
-    return lax.reduce_precision(quotient, precision.nexp, precision.nmant)
-
-
-def stored(x: Array) -> Array:
-    """The same array, computed once and not again by each of its users."""
-    # jax 0.10 fuses through a barrier, but it never repeats a division.
-    return lax.optimization_barrier(x / lax.optimization_barrier(jnp.ones((), x.dtype)))
-
-
 def finite_or(values: Array, other: Any = 0) -> Array:
     return jnp.where(jnp.isfinite(values), values, other)
 

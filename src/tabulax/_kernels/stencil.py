@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tabulax._kernels.passes import inlined
 from tabulax._kernels.search import Row
-from tabulax._kernels.smooth import distance, divide, inlined, with_slope
+from tabulax._kernels.smooth import distance, divide, with_slope
 
 CUBICS = ("pchip", "cubic")
 

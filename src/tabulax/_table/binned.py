@@ -95,7 +95,7 @@ def integrate(chain: Chain, edges: Array, heights: Array | None) -> list[Array]:
         how = Walk(
             lambda node: [jnp.where(axis.row(node).length > 0, jnp.zeros_like(sums), jnp.nan)],
             lambda fill: [fill and _led_by(fill * areas, blend.ndim - 1)],
-            purpose="values",
+            sloped=False,
         )
         # Zero where the outer axes are in range; otherwise what their `outside` asks for.
         return sums + walk(chain, len(chain.links) - 1, jax.lax.stop_gradient(point), how)[0]

@@ -63,7 +63,7 @@ def _over_slope(linear: Callable[[Array], Array], change: Array) -> Array:
 
 def _root(chain: Chain, point: Point, value: Array) -> tuple[Array, Array, Array]:
     """The coordinate or NaN; whether it moves smoothly; and whether the row reverses."""
-    evaluate = partial(values_at, purpose="values")
+    evaluate = partial(values_at, sloped=False)
     x, (y,) = profile(chain, point, Rows.around(chain, point).union, evaluate)
     known = jnp.isfinite(y)
     first, last = y[jnp.argmax(known)], y[::-1][jnp.argmax(known[::-1])]

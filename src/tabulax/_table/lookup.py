@@ -15,26 +15,24 @@ from tabulax._kernels.smooth import exp, with_slope
 from tabulax._table.chain import Chain
 from tabulax._table.walk import Point, Walk, at_each_point, total, walk
 
-_LARGE_BATCH = 100_000
 
-
-def stored_at(chain: Chain, point: Point, purpose: str = "slopes") -> list[Array]:
+def stored_at(chain: Chain, point: Point, sloped: bool = True) -> list[Array]:
     """Each column at one point, as stored: a log-scaled one as its logarithm."""
     buffers = [chain.buffer(index) for index in range(len(chain.values))]
     how = Walk(
         leaf=lambda node: [take(buffer, node).astype(float_dtype()) for buffer in buffers],
         fill=lambda fill: [_log(fill) if column.log else fill for column in chain.form.columns],
-        purpose=purpose,
+        sloped=sloped,
         reads=sum(math.prod(buffer.shape[1:]) for buffer in buffers),
     )
     return walk(chain, len(chain.links), point, how)
 
 
-def values_at(chain: Chain, point: Point, purpose: str = "slopes") -> list[Array]:
+def values_at(chain: Chain, point: Point, sloped: bool = True) -> list[Array]:
     """Each column at one point, in physical units."""
 
     def physical(chain: Chain, point: Point) -> list[Array]:
-        pairs = zip(chain.form.columns, stored_at(chain, point, purpose), strict=True)
+        pairs = zip(chain.form.columns, stored_at(chain, point, sloped), strict=True)
         return [_from_log(chain, stored) if column.log else stored for column, stored in pairs]
 
     return total(chain, point, physical)
@@ -54,15 +52,14 @@ def _from_log(chain: Chain, logs: Array) -> Array:
     return values
 
 
-def _evaluate(chain: Chain, queries: Point, purpose: str) -> list[Array]:
-    return at_each_point(chain, queries, lambda point: values_at(chain, point, purpose))
+def _evaluate(chain: Chain, queries: Point, sloped: bool) -> list[Array]:
+    return at_each_point(chain, queries, lambda point: values_at(chain, point, sloped))
 
 
 # Slopes need more neighbours and more care than values, so only a derivative pays for them.
 @eqx.filter_custom_jvp
 def _lookup(arguments: tuple[Chain, Point]) -> list[Array]:
-    count = max((query.size for query in jax.tree.leaves(arguments[1])), default=1)
-    return _evaluate(*arguments, "large batch" if count >= _LARGE_BATCH else "values")
+    return _evaluate(*arguments, sloped=False)
 
 
 @_lookup.def_jvp
@@ -74,7 +71,7 @@ def _lookup_jvp(primals: Any, tangents: Any) -> Any:
 
     def evaluate(moved: Any) -> list[Array]:
         chain, queries = eqx.combine(moved, still)
-        return _evaluate(chain, queries, "slopes")
+        return _evaluate(chain, queries, sloped=True)
 
     return jax.jvp(evaluate, (moving,), (slopes,))
 
@@ -92,7 +89,7 @@ def contains(chain: Chain, queries: Point) -> Array:
     chain, queries = jax.lax.stop_gradient((chain, queries))
 
     def answered(point: Point) -> Array:
-        values = values_at(chain, point, "values")
+        values = values_at(chain, point, sloped=False)
         return ~jnp.stack([jnp.isnan(value).any() for value in values]).any()
 
     return at_each_point(chain, queries, answered)

@@ -11,14 +11,15 @@ import numpy as np
 from jax import Array
 
 from tabulax._host import float_dtype
-from tabulax._kernels.smooth import stored, weighted_sum
+from tabulax._kernels.passes import materialised, unrepeated
+from tabulax._kernels.smooth import weighted_sum
 from tabulax._kernels.stencil import CUBICS, Stencil
 from tabulax._table.chain import Chain, Link
 from tabulax._table.cloud import Cloud
 
 # Separate gathers run faster than one stacked gather, but each must be compiled, and a
-# derivative compiles several times as much. A large batch of queries repays more.
-_UNROLLED = {"slopes": 8, "values": 16, "large batch": 64}
+# derivative compiles several times as much.
+_MOST_UNROLLED = {"values": 16, "slopes": 8}
 
 Point = Mapping[str, Any]
 
@@ -29,12 +30,8 @@ class Walk:
 
     leaf: Callable[[Array], list[Array]]  # a node's result for each column
     fill: Callable[[float], Sequence[Any]]  # the results that a numeric `outside` stands for
-    purpose: str = "slopes"  # a key of `_UNROLLED`; only slopes may be differentiated
+    sloped: bool = True  # false if nothing will be differentiated
     reads: int = 0  # how many numbers a leaf reads, if that is all it does
-
-    @property
-    def sloped(self) -> bool:
-        return self.purpose == "slopes"
 
 
 def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
@@ -66,7 +63,9 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
             columns = list(zip(*map(neighbour, stencil.positions), strict=True))
         else:
             stacks = jax.vmap(neighbour)(jnp.stack(stencil.positions))
-            columns = [jnp.unstack(stored(s) if link.rule.method in CUBICS else s) for s in stacks]
+            if link.rule.method in CUBICS:  # which would repeat the inner blends many times
+                stacks = list(map(unrepeated if how.sloped else materialised, stacks))
+            columns = [jnp.unstack(stack) for stack in stacks]
         results = [link.combine(stencil, column, how.sloped) for column in columns]
         return _in_range(link, stencil, results, how)
 
@@ -76,7 +75,8 @@ def walk(chain: Chain, depth: int, point: Point, how: Walk) -> list[Array]:
 def _unrolls(stencils: Sequence[Any], how: Walk) -> bool:
     """Whether to read the first link's neighbours one by one. A ragged link has no stencil yet."""
     leaves = math.prod(len(s.positions) if s else math.inf for s in stencils)
-    return 0 < how.reads <= 4 and (len(stencils) == 1 or leaves <= _UNROLLED[how.purpose])
+    most = _MOST_UNROLLED["slopes" if how.sloped else "values"]
+    return 0 < how.reads <= 4 and (len(stencils) == 1 or leaves <= most)
 
 
 def _multilinear(
@@ -91,7 +91,7 @@ def _multilinear(
         weights *= 1 if stencil.t is None else jnp.where(right, stencil.t, 1 - stencil.t)
     blocks = jax.vmap(how.leaf)(nodes)
     rows: Any = [None] * len(blocks)
-    if len(nodes) <= _UNROLLED["values"]:
+    if len(nodes) <= _MOST_UNROLLED["values"]:
         rows = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
     results = [weighted_sum(weights, *column) for column in zip(blocks, rows, strict=True)]
     for link, stencil in zip(links[::-1], stencils[::-1], strict=True):
