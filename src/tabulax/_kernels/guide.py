@@ -14,12 +14,10 @@ import numpy as np
 from jax import Array
 
 from tabulax._kernels.passes import materialised
-from tabulax._kernels.search import take
+from tabulax._kernels.search import WHOLE, nearest_index, take
 from tabulax._ragged.offsets import row_of_each, spans
 
 _ONE = int(np.float32(1).view(np.int32))
-# Floats from here up are whole numbers, so adding it rounds. XLA cannot vectorise a cast to int.
-_WHOLE = np.float32(2**23)
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +35,7 @@ class Guide:
         first, scale, rate = (take(leaf, row) for leaf in (self.first, self.scale, self.rate))
         stretched = 1 + (x.astype(first.dtype) - first) * scale
         bits = jnp.where(stretched > 1, stretched, 1).astype(jnp.float32).view(jnp.int32) - _ONE
-        bucket = (bits.astype(jnp.float32) * rate + _WHOLE).view(jnp.int32) - _WHOLE.view(np.int32)
+        bucket = nearest_index(bits.astype(jnp.float32) * rate)
         slot = materialised(offset + jnp.minimum(bucket, buckets - 1))
         entry = take(self.positions, slot).astype(jnp.int32)
         return entry >> 1, entry & 1 == 1
@@ -98,7 +96,7 @@ def _mappings(
         # Near the ends of the float range, one bucket takes the whole row.
         usable = (scale > 4 * limits.tiny) & (scale < 1e-10 / limits.tiny) & (extent < limits.max)
         scale = np.where(usable, scale, 0).astype(knots.dtype)
-        rate = np.where(usable, np.minimum(buckets, _WHOLE) / _bits(end, first, scale), 0)
+        rate = np.where(usable, np.minimum(buckets, WHOLE) / _bits(end, first, scale), 0)
     return first.astype(knots.dtype), scale, rate.astype(np.float32)
 
 

@@ -5,10 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tabulax._kernels.search import take
-
-# Adding this to a float32 rounds it into its own low bits: a conversion that is vectorised.
-_WHOLE = 2**23
+from tabulax._kernels.search import WHOLE, nearest_index, take
 
 
 def rank(knots: Array, x: Array, strict: bool = False) -> Array:
@@ -49,11 +46,10 @@ def _guess(knots: Array, x: Array, blur: int = 0) -> tuple[Array, Array]:
 
     # Sizes are in the order of their bits, NaN last, and integers are quicker to compare.
     misses = jnp.abs(position(knots) - jnp.arange(n, dtype=jnp.float32))
-    error = misses.view(jnp.int32).max().view(jnp.float32) + 2 * n / _WHOLE
+    error = misses.view(jnp.int32).max().view(jnp.float32) + 2 * n / WHOLE
     size = jnp.maximum(jnp.abs(first), jnp.abs(last)) + blur
     error += (8 * jnp.finfo(knots.dtype).eps * (1 + size * rate + n)).astype(jnp.float32)
-    useful = (2 * error < n) & (rate > 0) & (n < _WHOLE)  # not so with infinite knots
+    useful = (2 * error < n) & (rate > 0) & (n < WHOLE)  # not so with infinite knots
     lowest = position(x) + jnp.where(useful, 0.5 - error, jnp.nan)
     lowest = jnp.minimum(jnp.where(lowest > 0, lowest, 0), n)
-    rounded = (lowest + _WHOLE).view(jnp.int32) & (_WHOLE - 1)
-    return rounded, jnp.where(useful, 2 * error + 1, n).astype(jnp.int32)
+    return nearest_index(lowest), jnp.where(useful, 2 * error + 1, n).astype(jnp.int32)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tabulax._kernels.passes import materialised
 
 WINDOW = 8
+WHOLE = 2**23  # every float32 from here up is a whole number
 
 
 def take(buffer: Array, index: Any) -> Array:
@@ -22,6 +24,11 @@ def take(buffer: Array, index: Any) -> Array:
     dimensions = lax.GatherDimensionNumbers(trailing, (0,), (0,))
     sizes = (1, *buffer.shape[1:])
     return lax.gather(buffer, index[..., None], dimensions, sizes, mode="promise_in_bounds")
+
+
+def nearest_index(x: Array) -> Array:
+    """A float32 in `0..WHOLE`, rounded into its own low bits: XLA cannot vectorise a cast."""
+    return (x + WHOLE).view(jnp.int32) - np.float32(WHOLE).view(np.int32)
 
 
 def search(
