@@ -91,9 +91,9 @@ def test_a_batch_large_enough_to_be_split_into_passes(x64):
     knots = {name: uneven(rng, count) for name, count in zip("abc", (4, 12, 5), strict=True)}
     a, b, c = np.meshgrid(*knots.values(), indexing="ij")
     table = tx.from_grid(knots, a * b**2 + c**2 * b, method="cubic")
-    a, b, c = rng.random((3, 3000))
-    value, slope = jax.jvp(lambda b: table(a=a, b=b, c=c), (b,), (np.ones_like(b),))
-    close(value, a * b**2 + c**2 * b, atol=1e-12)
+    a, b, c = rng.random((3, 10_000))
+    slope = jax.grad(lambda b: table(a=a, b=b, c=c).sum())(b)
+    close(table(a=a, b=b, c=c), a * b**2 + c**2 * b, atol=1e-12)
     close(slope, 2 * a * b + c**2, atol=1e-10)
 
 

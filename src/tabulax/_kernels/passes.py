@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 # A smaller array does not repay the compiling of another kernel.
-_WORTH_A_PASS = 2048
+_WORTH_A_PASS = 8192
 
 
 def materialised(x: Array) -> Array:
