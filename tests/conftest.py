@@ -1,6 +1,7 @@
 """Strict JAX settings, seeded Hypothesis, and the fixtures that most tests share."""
 
 import gc
+import itertools
 import os
 from pathlib import Path
 
@@ -38,6 +39,17 @@ def _optimisation(request):
     """
     wanted = request.node.get_closest_marker("optimised") is not None
     jax.config.update("jax_disable_most_optimizations", not wanted)
+
+
+_tests_run = itertools.count(1)
+
+
+@pytest.fixture(autouse=True)
+def _room_for_programs():
+    """Every compiled kernel is mapped into memory, and Linux allows a process only 65,530 maps."""
+    if next(_tests_run) % 400 == 0:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
@@ -94,6 +106,7 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_sessionfinish(session):
+    gc.freeze()  # a last collection of all the traces would outlast the wait for a worker
     if _forbidden_skips(session.config.pluginmanager.get_plugin("terminalreporter")):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
