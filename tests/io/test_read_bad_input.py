@@ -1,5 +1,6 @@
 """Damaged, oversized and overreaching files give a TableError that names the file."""
 
+import gc
 import gzip
 import json
 import subprocess
@@ -98,6 +99,16 @@ def test_cf_markers_that_overrun(tmp_path):
         data[name][1] = 9
         data.to_netcdf(tmp_path / name, engine="scipy")
         refused(tmp_path / name, cause)
+
+
+def test_a_truncated_netcdf_file_leaves_nothing_to_warn_later(tmp_path):
+    contiguous(MASS, AGE, LUM).to_netcdf(tmp_path / "a", engine="scipy")
+    (tmp_path / "b").write_bytes((tmp_path / "a").read_bytes()[:-8])
+    gc.collect()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        refused(tmp_path / "b", "truncated")
+        gc.collect()
+    assert not caught
 
 
 def test_an_index_of_more_hdus_than_there_are(samples, tmp_path):

@@ -1,5 +1,6 @@
 """xarray datasets as a tree of fields, and netCDF-3 files by way of them."""
 
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,11 +31,16 @@ def open_netcdf3(
 
     if content[3] == 5:
         raise TableError("this is CDF-5, which is not read: convert it with `nccopy -k nc4`")
-    # SciPy warns when it closes a mapped file that a failed read still refers to.
     with decoding("the netCDF file"), warnings.catch_warnings(action="ignore"):
-        dataset = xarray.open_dataset(
-            path, engine="scipy", decode_cf=False, cache=False, create_default_indexes=False
-        )
+        try:
+            dataset = xarray.open_dataset(
+                path, engine="scipy", decode_cf=False, cache=False, create_default_indexes=False
+            )
+        except Exception as error:
+            # The traceback holds the half-read file, and SciPy warns as that is closed. Let go of
+            # it now, while warnings are ignored, and not whenever the error is collected.
+            traceback.clear_frames(error.__traceback__)
+            raise
     with dataset:
         yield dataset_node(dataset, budget, fill)
 
