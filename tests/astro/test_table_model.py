@@ -121,6 +121,12 @@ def test_an_attenuation_table_with_every_quirk(mock, last):
     close(model([0, 1, 2], point), [[1, 7], [1, 4], [1, 3]])
 
 
+def test_max_bytes_sets_the_size_limit(vector):
+    with pytest.raises(tx.TableError, match="the limit is 20\\b"):
+        read_table_model(vector(), max_bytes=20)
+    close(read_table_model(vector(), max_bytes=1e4)(EDGES, [1]), [1, 3, 7])
+
+
 def test_several_spectra_per_node(mock):
     header = {"NXFLTEXP": 2, "XFXP0001": "Stokes:0", "XFXP0002": "Stokes:1"}
     path = mock({"p": [0, 1]}, ONE_BIN, [[[1], [10], [3], [30]]], **header)

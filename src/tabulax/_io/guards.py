@@ -40,8 +40,8 @@ class Budget:
         if self._spent + size > limit:
             raise TooBig(
                 f"{what} would bring the size read to {self._spent + size:,} bytes, from "
-                f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. Read less with select=, or "
-                "raise max_bytes= if the file is sound"
+                f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. If the file is sound, use "
+                "select= to read less or max_bytes= to raise the limit, where the call takes them"
             )
 
     def spend(self, size: int, what: str) -> None:

@@ -24,7 +24,12 @@ _PRIORS = ("INITIAL", "MINIMUM", "BOTTOM", "TOP", "MAXIMUM")
 
 
 def read_table_model(
-    path: Any, kind: str | None = None, *, xflt: int | str | None = None, **options: Any
+    path: Any,
+    kind: str | None = None,
+    *,
+    xflt: int | str | None = None,
+    max_bytes: float | None = None,
+    **options: Any,
 ) -> TableModel:
     """Read an XSPEC table model.
 
@@ -38,6 +43,7 @@ def read_table_model(
             sometimes wrong.
         xflt: Where each node has several spectra (`NXFLTEXP`), the one to use: its `XFXPnnnn`
             expression, or its position from 0.
+        max_bytes: The most to read into memory, as for `tabulax.read`: 4 GiB by default.
         **options: `method`, `outside` and `scale` for the interpolated parameters, and `units`
             and `attrs`, as for `from_grid`. The defaults are XSPEC's, with NaN off the grid.
 
@@ -45,7 +51,7 @@ def read_table_model(
         TableError: The file is damaged, or is not a table model.
         FileNotFoundError: There is no such file.
     """
-    with open_fits(path) as hdus:
+    with open_fits(path, max_bytes) as hdus:
         header = hdus[0].header
         listed, energies, stored = (
             ogip.named(hdus, name)[0] for name in ("PARAMETERS", "ENERGIES", "SPECTRA")
