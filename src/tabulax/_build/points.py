@@ -59,7 +59,6 @@ def from_points(
             f"scattered points need 2 to 4 axes, listed before any inner ones, not {listing(names)}"
         )
     rules = {name: plan.rules[name] for name in names}
-    rule = cloud_rule(rules)
     knots = [build.coordinates(name, rules[name], records.single[name]).knots for name in names]
     coordinates = np.column_stack(knots).astype(np.float64)
 
@@ -69,5 +68,13 @@ def from_points(
     single = {n: v for n, v in records.single.items() if n not in names} | {_POINT: first[number]}
     numbered = replace(plan, rules={_POINT: Rule("exact")} | inner)
     levels, flat = sort_records(replace(records, single=single), numbered, missing)
-    mesh = triangulate(coordinates[np.sort(first)], names, tuple(r.log for r in rules.values()))
-    return finish(plan, [Points(Cloud(tuple(names), rule, mesh)), *levels[1:]], flat, named=True)
+    scattered = points_level(coordinates[np.sort(first)], rules)
+    return finish(plan, [scattered, *levels[1:]], flat, named=True)
+
+
+def points_level(
+    points: np.ndarray, rules: Mapping[str, Rule], simplices: np.ndarray | None = None
+) -> Points:
+    """Distinct points, with a rule for each axis, triangulated unless `simplices` are given."""
+    names, log = tuple(rules), tuple(rule.log for rule in rules.values())
+    return Points(Cloud(names, cloud_rule(rules), triangulate(points, names, log, simplices)))

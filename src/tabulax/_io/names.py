@@ -25,12 +25,24 @@ class Entry(NamedTuple):
 
 def match(name: str, known: Iterable[str]) -> str | None:
     """The known name that is spelled so, or else the only one that differs in letter case."""
-    close = [other for other in known if str(other).casefold() == name.casefold()]
+    close = _in_any_case(name, known)
     if name in close:
         return name
     if len(close) > 1:
         raise TableError(f"{name!r} could be any of {listing(close)}: match its letter case")
     return close[0] if close else None
+
+
+def counterpart(name: str, home: Collection[str], others: Collection[str]) -> str:
+    """What `others` call a name from `home`: any letter case will do, if both have one such."""
+    if name in others:
+        return name
+    ours, theirs = _in_any_case(name, home), _in_any_case(name, others)
+    return theirs[0] if len(ours) == len(theirs) == 1 else ""
+
+
+def _in_any_case(name: str, known: Iterable[str]) -> list[str]:
+    return [other for other in known if str(other).casefold() == name.casefold()]
 
 
 def respelled(given: Mapping[Any, Any], known: Collection[str]) -> dict[Any, Any]:

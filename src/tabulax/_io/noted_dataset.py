@@ -10,14 +10,13 @@ import numpy as np
 from tabulax._build import from_grid
 from tabulax._build import levels as build
 from tabulax._build.plan import Options, Plan
-from tabulax._build.triangulate import triangulate
+from tabulax._build.points import points_level
 from tabulax._errors import TableError
 from tabulax._io.delimiters import whole_numbers
 from tabulax._io.source import plain_attrs
 from tabulax._io.to_xarray import NOTE, fingerprint
 from tabulax._ragged.offsets import row_of_each
 from tabulax._table.attrs import to_json
-from tabulax._table.cloud import Cloud, cloud_rule
 from tabulax._table.contents import Contents, Level, Points
 from tabulax._table.options import check_names, unit_names
 from tabulax._table.table import Table
@@ -148,9 +147,7 @@ def _points(dataset: Any, names: list[str], plan: Plan) -> Points:
     points = np.stack([dataset[name].values for name in names], axis=1)
     unchanged = fingerprint(points)
     meshes = (c.values for c in dataset.coords.values() if unchanged in _note(c).values())
-    rules = {name: plan.rules[name] for name in names}
-    mesh = triangulate(points, names, tuple(r.log for r in rules.values()), next(meshes, None))
-    return Points(Cloud(tuple(names), cloud_rule(rules), mesh))
+    return points_level(points, {name: plan.rules[name] for name in names}, next(meshes, None))
 
 
 def _level(dataset: Any, name: str, plan: Plan) -> Level:

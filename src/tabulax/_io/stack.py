@@ -9,6 +9,7 @@ import numpy as np
 from tabulax._errors import TableError, listing, warn
 from tabulax._host import convert
 from tabulax._io.guards import blaming, progress
+from tabulax._io.names import counterpart
 from tabulax._io.request import Request
 from tabulax._io.source import Columns
 from tabulax._ragged import Ragged, as_ragged
@@ -45,9 +46,10 @@ def read_parts(
 def _holding_needed(
     places: Sequence[str], request: Request, leading: Callable[[int], Columns]
 ) -> np.ndarray | None:
-    if not request.select or not request.select.keys() & leading(0).keys():
+    if not request.select or not request.select.keys() & (first := leading(0)).keys():
         return None
-    parts = [(place, leading(number)) for number, place in enumerate(progress(places, "scanning"))]
+    numbered = enumerate(progress(places, "scanning"))
+    parts = [(place, leading(number) if number else first) for number, place in numbered]
     needed = request.needed(stack(parts, Columns()))
     return None if needed is None else np.unique(row_of_each(_counts(parts))[needed])
 
@@ -58,7 +60,7 @@ def stack(parts: Sequence[Part], outer: Columns) -> Columns:
     for name, coordinates in outer.items():
         joined.add(name, np.repeat(coordinates, _counts(parts), axis=0), outer.units.get(name))
     for name in first:
-        spellings = [_spelling(name, first, columns) for _, columns in parts]
+        spellings = [counterpart(name, first, columns) for _, columns in parts]
         if name not in outer and all(spellings):
             joined.add(name, _join(parts, spellings), first.units.get(name))
     return joined
@@ -66,14 +68,6 @@ def stack(parts: Sequence[Part], outer: Columns) -> Columns:
 
 def _counts(parts: Sequence[Part]) -> np.ndarray:
     return np.array([len(next(iter(columns.values()), ())) for _, columns in parts])
-
-
-def _spelling(name: str, home: Columns, columns: Columns) -> str:
-    """What a part calls another's column: any letter case will do, if both have only one such."""
-    if name in columns:
-        return name
-    ours, theirs = ([n for n in own if n.casefold() == name.casefold()] for own in (home, columns))
-    return theirs[0] if len(ours) == len(theirs) == 1 else ""
 
 
 def as_one_row(columns: Columns) -> Columns:
@@ -100,7 +94,7 @@ def refuse_overlap(parts: Sequence[Part], axes: Sequence[str], remedy: str) -> N
 
 def warn_of_partial(parts: Sequence[Part], joined: Columns) -> None:
     for place, columns in parts:
-        if lost := [name for name in columns if not _spelling(name, columns, joined)]:
+        if lost := [name for name in columns if not counterpart(name, columns, joined)]:
             warn(f"{listing(lost)} is left out: {place} has it, but not every other does")
             return
 

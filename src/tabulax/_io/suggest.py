@@ -98,7 +98,7 @@ def _grid_axes(field: Field, columns: Columns) -> list[str] | None:
         fitting = [
             name
             for name, data in columns.items()
-            if data.shape == (size,) and name not in axes and _is_ordered(data)
+            if data.shape == (size,) and name not in axes and _could_be_knots(data)
         ]
         own = [name for name in fitting if name == dim]
         if not fitting:
@@ -110,7 +110,7 @@ def _grid_axes(field: Field, columns: Columns) -> list[str] | None:
 def _record_axes(columns: Columns) -> list[str]:
     """The first columns that between them tell the records apart, then the knots of the rows."""
     rows = [name for name, data in columns.items() if isinstance(data, Ragged)]
-    knots = [name for name in rows if name.lower() == "time" or _is_ordered(columns[name])]
+    knots = [name for name in rows if name.lower() == "time" or _could_be_knots(columns[name])]
     knots = sorted(knots, key=lambda name: not _AXIS_LIKE.match(name))[:1]
     vectors = [name for name, data in columns.items() if name not in rows and data.ndim == 1]
     count = max((len(columns[name]) for name in knots or vectors), default=0)
@@ -151,7 +151,7 @@ def _telling_apart(columns: Columns, names: list[str], enough: float) -> list[st
     return []
 
 
-def _is_ordered(data: Any) -> bool:
+def _could_be_knots(data: Any) -> bool:
     values = _flat(data)
     if values.ndim != 1 or values.dtype.kind not in "iuf":
         return False

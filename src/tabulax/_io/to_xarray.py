@@ -102,8 +102,7 @@ class _Dataset:
         self.coords[level.name] = (dim, knots, attrs)
 
     def _add_points(self, level: Points) -> Dims:
-        cloud, dim = level.cloud, self._name("point")
-        points = np.array(cloud.mesh.points)[: cloud.count]
+        cloud, points, dim = level.cloud, level.coordinates, self._name("point")
         for number, name in enumerate(cloud.names):
             note = dataclasses.asdict(cloud.rule_of(name)) | {"scattered": number}
             self.coords[name] = (dim, points[:, number], self._attrs(name, note))

@@ -9,7 +9,7 @@ from matplotlib import colors, ticker
 
 from tabulax._show.summary import short
 from tabulax._table.chain import Chain
-from tabulax._table.contents import Level, Points
+from tabulax._table.contents import Level, Points, node_positions
 
 MOST_TICKS = 40
 
@@ -87,16 +87,11 @@ def axes_for(ax: Any) -> Any:
 def coordinates(levels: Sequence[Level | Points]) -> dict[str, np.ndarray]:
     """For each node of the last of some levels, its knot on every axis."""
     found: dict[str, np.ndarray] = {}
-    count = 1
-    for level in levels:
+    for level, index in zip(levels, node_positions(levels), strict=True):
         if isinstance(level, Points):
-            points = np.asarray(level.cloud.mesh.points)[: level.count(count)]
-            found = dict(zip(level.names, points.T, strict=True))
+            found.update(zip(level.names, level.coordinates[index].T, strict=True))
         else:
-            parent, index = level.nodes(count)
-            found = {name: knots[parent] for name, knots in found.items()}
             found[level.name] = level.knots[index]
-        count = level.count(count)
     return found
 
 

@@ -3,6 +3,7 @@
 Nodes are numbered level by level, in order and with no gaps. `pack` lays them out for the device.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -105,11 +106,19 @@ class Points:
         return self.cloud.names
 
     @property
+    def coordinates(self) -> np.ndarray:
+        """A row for each point, with a column for each axis."""
+        return np.array(self.cloud.mesh.points)[: self.cloud.count]
+
+    @property
     def simplices(self) -> np.ndarray:
         return unpadded(self.cloud.mesh.simplices)
 
     def count(self, parents: int) -> int:
         return self.cloud.count
+
+    def nodes(self, parents: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(self.cloud.count, np.int64), np.arange(self.cloud.count)
 
     def simplified(self) -> "Points":
         return self
@@ -149,6 +158,15 @@ class Contents:
         moved = replace(self, levels=tuple(levels))
         values = tuple(v.reshape(*moved.node_shape, *v.shape[1:]) for v in flat_values)
         return replace(moved, values=values)
+
+
+def node_positions(levels: Sequence[Level | Points]) -> list[np.ndarray]:
+    """For each level, every final node's index in its knots or points."""
+    positions: list[np.ndarray] = []
+    for level in levels:
+        parent, index = level.nodes(len(positions[0]) if positions else 1)
+        positions = [outer[parent] for outer in positions] + [index]
+    return positions
 
 
 def unpack(chain: Chain) -> Contents:

@@ -9,7 +9,7 @@ import numpy as np
 from tabulax._errors import TableError, listing, warn
 from tabulax._host import is_traced
 from tabulax._table.chain import Chain
-from tabulax._table.contents import Contents, Level, unpack
+from tabulax._table.contents import Contents, Level, node_positions, unpack
 from tabulax._table.options import check_names
 from tabulax._table.rooms import pack_like
 
@@ -28,7 +28,7 @@ def fill_holes(chain: Chain, axes: str | Sequence[str] | None) -> Chain:
     check_names("fill_holes", axes, usable)
 
     levels, values = _with_every_node(contents, levels)
-    positions = _positions(levels)
+    positions = node_positions(levels)
     filled = np.zeros(len(values[0]), bool)
     for name in axes:
         depth = chain.names.index(name)
@@ -74,15 +74,6 @@ def _with_every_node(contents: Contents, levels: list[Level]) -> tuple[list[Leve
     for column in values:
         column[source < 0] = np.nan
     return whole, values
-
-
-def _positions(levels: list[Level]) -> list[np.ndarray]:
-    """For each level, every final node's index in its knots."""
-    positions: list[np.ndarray] = []
-    for level in levels:
-        parent, index = level.nodes(len(positions[0]) if positions else 1)
-        positions = [outer[parent] for outer in positions] + [index]
-    return positions
 
 
 def _lines_along(levels: list[Level], positions: list[np.ndarray], depth: int) -> tuple[Any, ...]:

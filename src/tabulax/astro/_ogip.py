@@ -37,11 +37,11 @@ def unit(hdu: HDU, name: str) -> str:
     return hdu.fields[match(name, hdu.fields) or name].unit or ""
 
 
-def column_keyword(hdu: HDU, stem: str, name: str) -> Any:
-    """A column's own keyword, such as its TLMIN, or None."""
+def tlmin(hdu: HDU, name: str) -> Any:
+    """The least value that a column declares, or None."""
     for number in range(1, hdu.header.get("TFIELDS", 0) + 1):
         if str(hdu.header.get(f"TTYPE{number}", "")).strip().upper() == name:
-            return hdu.header.get(f"{stem}{number}")
+            return hdu.header.get(f"TLMIN{number}")
     return None
 
 

@@ -175,7 +175,7 @@ def _slots(record: _Record, count: int) -> tuple[np.ndarray, int]:
     if not ogip.has(record.hdu, "CHANNEL"):
         return np.arange(count), total
     numbers = ogip.whole(record.numbers("CHANNEL", 0, count), "CHANNEL")
-    declared = ogip.column_keyword(record.hdu, "TLMIN", "CHANNEL")
+    declared = ogip.tlmin(record.hdu, "CHANNEL")
     first = (
         numbers.min() if count == total else min(1, numbers.min()) if declared is None else declared
     )

@@ -118,12 +118,12 @@ def _first_channel(hdu: HDU, every: list[HDU], bounds: HDU) -> int:
         raise TableError(
             f"{hdu} has DETCHANS = {hdu.header['DETCHANS']}, but {bounds} has {len(labels)} rows"
         )
-    declared = [ogip.column_keyword(one, "TLMIN", "F_CHAN") for one in (hdu, *every)]
+    declared = [ogip.tlmin(one, "F_CHAN") for one in (hdu, *every)]
     # Without a keyword of its own, a matrix is numbered as the file's others are.
     groups = [_groups(one) for one in ([hdu] if declared[0] is not None else every)]
     low = min(first.min(initial=2**31) for _, first, _ in groups)
     high = max((first + lengths - 1).max(initial=-1) for _, first, lengths in groups)
-    hint = ogip.column_keyword(bounds, "TLMIN", "CHANNEL")
+    hint = ogip.tlmin(bounds, "CHANNEL")
     candidates = [*declared, hint, labels[0], 1, 0] if declared[0] is None else declared[:1]
     fitting = [int(n) for n in candidates if n is not None and high - len(labels) < int(n) <= low]
     if not fitting:

@@ -202,14 +202,13 @@ def _points(
 ) -> tuple[Entry, Dims]:
     cloud = level.cloud
     nodes = {group.name("point"): cloud.count}
-    points = np.asarray(cloud.mesh.points)
     axes = [
         {
             "name": name,
             "scale": cloud.rule_of(name).scale,
             "knots": group.add(names[name], nodes, x, long_name=name, units=units.get(name)),
         }
-        for name, x in zip(cloud.names, points[: cloud.count].T, strict=True)
+        for name, x in zip(cloud.names, level.coordinates.T, strict=True)
     ]
     entry = {"scattered": axes, "outside": cloud.rule.outside}
     return entry | {"simplices": group.add_plain("simplices", level.simplices)}, nodes

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._build.triangulate import triangulate
+from tabulax._build.points import points_level
 from tabulax._errors import TableError
 from tabulax._host import check_positive
 from tabulax._io.store.blocks import Stored
 from tabulax._kernels.stencil import Rule
-from tabulax._table.cloud import Cloud
 from tabulax._table.contents import Level, Points
 from tabulax._table.options import choice
 
@@ -31,12 +30,10 @@ def open_levels(entries: list[Entry], stored: Opener) -> list[Any]:
 
 
 def _points(entry: Entry, stored: Opener) -> Points:
-    axes = entry["scattered"]
-    names = tuple(axis["name"] for axis in axes)
+    axes, outside = entry["scattered"], choice("outside", entry["outside"])
+    rules = {axis["name"]: Rule("linear", outside, choice("scale", axis["scale"])) for axis in axes}
     points = np.stack([stored(axis["knots"]).read() for axis in axes], axis=1)
-    log = tuple(choice("scale", axis["scale"]) == "log" for axis in axes)
-    mesh = triangulate(points, names, log, stored(entry["simplices"]).read())
-    return Points(Cloud(names, Rule(outside=choice("outside", entry["outside"])), mesh))
+    return points_level(points, rules, stored(entry["simplices"]).read())
 
 
 def _level(entry: Entry, stored: Opener, parents: int) -> Level:
