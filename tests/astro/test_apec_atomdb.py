@@ -14,6 +14,10 @@ pytestmark = pytest.mark.optimised
 EXCERPT = [data.path(f"apec/apec_excerpt_{kind}.fits.gz") for kind in ("coco", "line")]
 
 
+def whole(shared):
+    return [shared / f"data/apec/apec_v3.0.9_{kind}.fits.gz" for kind in ("coco", "line")]
+
+
 def references(shared):
     arrays = np.load(shared / "reference/apec.npz")
     for case in json.loads((shared / "reference/apec.json").read_text()):
@@ -22,8 +26,7 @@ def references(shared):
 
 
 def test_xspec(shared, dtype):
-    files = [shared / f"data/apec/apec_v3.0.9_{kind}.fits.gz" for kind in ("coco", "line")]
-    plasma = tx.astro.read_apec(*files)
+    plasma = tx.astro.read_apec(*whole(shared))
     for edges, case, expected in references(shared):
         flux = np.asarray(plasma(edges, **case), float)
         if dtype is np.float32:
@@ -45,13 +48,41 @@ def test_the_excerpt_gives_what_the_whole_does(shared, x64):
     assert np.isnan(plasma(2 * edges, **case)[-1])
 
 
-def test_demo(capsys, lenient):
-    assert main(["demo", "plasma"]) == 0
+def demo_that_recovers_the_truth(capsys, *options):
+    assert main(["demo", "plasma", *map(str, options)]) == 0
     printed = capsys.readouterr().out
     found = re.findall(r"([\d.]+) \+/- ([\d.]+)  \(simulated: ([\d.]+)\)", printed)
     best, error, truth = np.array(found, float).T
     assert "is simulated" in printed and len(best) == 4
     assert (np.abs(best - truth) < 4 * error).all() and (error < 0.05 * truth).all()
+    return printed
+
+
+def test_demo(capsys, lenient):
+    demo_that_recovers_the_truth(capsys)
+
+
+def test_demo_on_the_users_files(capsys, lenient, shared):
+    coco, line = whole(shared)
+    rmf, arf = (shared / f"data/responses/chandra_3c273/3c273.{kind}" for kind in ("rmf", "arf"))
+    options = "--coco", coco, "--line", line, "--response", rmf, "--arf", arf
+    printed = demo_that_recovers_the_truth(capsys, *options)
+    assert all(file.name in printed for file in (coco, line, rmf))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--coco a.fits", "both --coco and --line"),
+        ("--arf a.arf", "needs --response"),
+        ("--response chandra_3c273/3c273.rmf --arf xmm_pn_ngc7793/PN.arf", "PN.arf"),
+        ("--response fermi_gbm/gll_cspec_bn080916009_v10.rsp", "no bins from 0.5 to 10 keV"),
+    ],
+)
+def test_demo_refuses_files_that_cannot_serve(capsys, monkeypatch, shared, options, message):
+    monkeypatch.chdir(shared / "data/responses")
+    assert main(["demo", "plasma", *options.split()]) == 1
+    assert message in capsys.readouterr().err
 
 
 def test_default_nuts_recovers_the_truth(lenient):
