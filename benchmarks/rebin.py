@@ -1,10 +1,10 @@
-"""Totals from one set of bins onto another, against SpectRes compiled by numba."""
+"""Moving totals onto other bins, against SpectRes compiled by numba; and integrals over bins."""
 
 import jax
 import numpy as np
 
 import tabulax as tx
-from benchmarks.harness import Result, race
+from benchmarks.harness import Result, bound, check, race
 
 OLD, NEW = 100_000, 30_000
 
@@ -42,3 +42,14 @@ def bench_rebin():
     yield Result(work, "SpectRes with numba", times["ours"], times["spectres"], 2)
     growth = "rebin: ten times the bins"
     yield Result(growth, "the smaller size", times["larger"], times["ours"], None, at_most=True)
+
+
+def bench_integrator():
+    old, density, _ = problem(10 * OLD, NEW)
+    table, edges = tx.from_grid({"x": old}, density), np.linspace(0.3, 15.3, 1001)
+    contenders = {
+        "ours": bound(lambda integrator, edges: integrator(edges), table.integrator(), edges),
+        "integrate": bound(tx.Table.integrate, table, edges),
+    }
+    times, work = race(check(contenders)), "integrator, 1e6 knots onto 1,000 bins"
+    yield Result(work, "ours, by integrate", times["ours"], times["integrate"], None)

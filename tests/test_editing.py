@@ -258,6 +258,15 @@ def test_a_fixed_row_keeps_the_jumps_at_its_ends():
     close(hat.values, [0, 1, 1, 0])
 
 
+@pytest.mark.parametrize("start", [-3.0, 0.0, 3.0])
+def test_a_blend_starts_with_a_jump_inside_a_row_that_starts_earlier(start):
+    early = {"x": start + np.array([-2, -1, 0, 0, 1]), "y": [9, 7, 2, 4, 6]}
+    late = {"x": start + np.array([0, 0, 1]), "y": [10, 20, 30]}
+    blend = tx.from_rows({0.0: early, 1.0: late}, ["m", "x"], "y").at(m=0.5)
+    close(blend.knots("x"), late["x"])
+    close(blend.values, [6, 12, 18])
+
+
 @pytest.mark.parametrize("method", ["linear", "nearest", "pchip"])
 def test_a_shared_axis_keeps_the_jumps_at_its_ends(method):
     hat = np.array([5.0, 1, 2, 3, 7])
@@ -285,3 +294,17 @@ def test_a_blend_that_goes_on_past_the_shared_range_takes_no_new_values():
 def test_map_warns_of_values_that_only_fit_as_logarithms():
     with pytest.warns(tx.TableWarning, match="beyond float32"):
         curve([0, 1], [1e30, 1e40], scale={"values": "log"}).map(lambda v: v / 1e20)
+
+
+@pytest.mark.parametrize("rank", [1, 3, 4])
+def test_the_slope_beside_a_nan_that_traced_values_bring(rank):
+    table = tx.from_grid(dict.fromkeys("xabc"[:rank], (1, 2, 4)), np.ones((3,) * rank + (5,)))
+    values = np.float32([10, 11, np.nan]).reshape(3, *[1] * rank) * table.values
+
+    @jax.jit
+    @jax.value_and_grad
+    def on_knot(x, table, values):
+        return table.with_values(values)(dict.fromkeys(table.axes, 1.5) | {"x": x})[0]
+
+    np.testing.assert_allclose(on_knot(2.0, table, values), [11, 0], atol=1e-5)
+    np.testing.assert_allclose(on_knot(2.0, table.with_values(values), values), [11, 1], atol=1e-5)

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from jax.test_util import check_grads
 from scipy.integrate import quad
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator, make_interp_spline
-from scipy.stats import norm
 
 import tabulax as tx
 
@@ -220,26 +219,6 @@ def test_quantities_and_bad_requests():
     ]:
         with pytest.raises(tx.TableError, match=message):
             request()
-
-
-@pytest.mark.parametrize("layout", ["offsets", "padded"])
-def test_a_table_of_lines(x64, layout):
-    columns = {
-        "kT": [1, 1, 1, 2, 2],
-        "Z": [8, 8, 26, 8, 8],
-        "E": [1.5, 1.5, 0.5, 2.5, 1.2],
-        "flux": [1, 2, 4, 8, 16],
-        "width": [0.1, 0.2, 0.3, 0.4, 0.5],
-    }
-    method = {"Z": "exact", "E": "lines"}
-    table = tx.from_columns(columns, ["kT", "Z", "E"], method=method, layout=layout)
-    plasma, edges = table.at(kT=1.25).sum("Z", [1, 10]), np.arange(4.0)
-    close(plasma["flux"].deposit(edges), [30, 2.25 + 4, 2])
-    weights = np.array([0.75, 0.75, 7.5, 0.25, 0.25]) * columns["flux"]
-    expected = np.diff(norm.cdf(edges[:, None], columns["E"], columns["width"]), axis=0) @ weights
-    close(plasma.deposit(edges, sigma="width"), expected, ulps=64)
-    with pytest.raises(tx.TableError, match="deposit"):
-        plasma(E=1.5)
 
 
 def test_rebinning_uneven_partly_overlapping_bins(dtype, run):

@@ -88,7 +88,7 @@ def test_one_step_below_a_long_run_of_equal_knots_is_on_its_right_side():
 
 def test_a_batch_large_enough_to_be_split_into_passes(x64):
     rng = np.random.default_rng(0)
-    knots = {name: uneven(rng, count) for name, count in zip("abc", (4, 12, 5), strict=True)}
+    knots = {name: uneven(rng, count) for name, count in zip("abc", (4, 20, 5), strict=True)}
     a, b, c = np.meshgrid(*knots.values(), indexing="ij")
     table = tx.from_grid(knots, a * b**2 + c**2 * b, method="cubic")
     a, b, c = rng.random((3, 10_000))
@@ -286,3 +286,48 @@ def test_interp_warns_of_what_float32_loses(rows):
         tx.interp(58000.5, rows([58000.001, 58000.0012, 58001]), rows([0.0, 1, 2]))
     with pytest.warns(tx.TableWarning, match="flushes 1 numbers of fp"):
         tx.interp(0.5, rows([0.0, 1, 2]), rows([1e-50, 1, 2]))
+
+
+@pytest.mark.parametrize("outside", ["nan", "extrapolate"])
+def test_derivatives_of_spectra_on_a_grid(x64, outside):
+    rng = np.random.default_rng(0)
+    knots = {name: uneven(rng, n) for name, n in zip("abcd", (4, 3, 20, 2), strict=True)}
+    table = tx.from_grid(knots, rng.uniform(size=(4, 3, 20, 2, 2, 3)), outside=outside)
+
+    def value(point, values):
+        return table.with_values(values)(dict(zip("abcd", point, strict=True)))
+
+    point = np.array([0.4, 0.9, 0.13, 0.7])
+    expected = RegularGridInterpolator(tuple(knots.values()), np.asarray(table.values))(point)
+    close(value(point, table.values), expected[0])
+    check_grads(jax.jit(value), (point, table.values), order=2, modes=["fwd", "rev"], eps=1e-6)
+
+
+def hypercube(face, **options):
+    """Spectra on four axes from 0 to 1, which vary as `face` along the last two."""
+    values = np.broadcast_to(np.array(face)[..., None], (2, 2, 2, 2, 5))
+    return tx.from_grid({name: [0.0, 1.0] for name in "abxy"}, values, **options)
+
+
+def test_a_spectrum_with_zero_weight_has_no_say_in_slopes(dtype):
+    table = hypercube([[1.0, 7.0], [0.0, 0.0]])
+    values = table.values.at[:, :, 1, 0].set(NAN).at[:, :, 1, 1].set(np.inf)
+
+    def total(y, values, x):
+        return jnp.nansum(table.with_values(values)(a=0.0, b=1.0, x=x, y=y))
+
+    slopes = jax.jit(jax.grad(total, (0, 1)))
+    along_y, by_value = slopes(0.25, values, 0.0)
+    close(along_y, 5 * 6.0)
+    close(by_value[0, 1, ..., 0], [[0.75, 0.25], [0, 0]])
+    assert not any(map(np.any, slopes(0.25, values, 0.5)))
+
+
+def test_a_spectrum_that_overflows_has_no_slope():
+    table = hypercube([[1e20, 2e20], [3e20, 5e20]], outside="extrapolate")
+    assert jax.grad(lambda y: table(a=0.5, b=0.5, x=1e30, y=y).sum())(0.5) == 0
+
+
+def test_a_grid_has_few_leaves():
+    table = tx.from_grid({"x": np.arange(5.0), "y": np.arange(50.0)}, np.ones((5, 50)))
+    assert len(jax.tree.leaves(table)) <= 8  # each one slows every call

@@ -184,6 +184,8 @@ def test_attrs_travel_and_files_share_a_compilation(tmp_path, compilations):
     close(b(FLUX), 2 * FLUX @ DENSE)
     assert not compilations
     assert [jax.jit(lambda r: r)(r).attrs["TELESCOP"] for r in (a, b)] == ["a", "b"]
+    with pytest.raises(tx.TableError, match="arithmetic"):
+        dict(jax.tree.map(lambda leaf: 0 * leaf, a).attrs)
     assert repr(a) == "Response(4 energy bins, 5 channels)"
 
 
@@ -204,3 +206,15 @@ def test_tiles_of_any_size(reach, x64):
     close(jax.jit(tiles.multiply)(batch, packed), batch @ dense)
     close(jax.jit(jax.grad(lambda f, m: tiles.multiply(f, m).sum()))(flux, packed), dense.sum(1))
     np.testing.assert_array_equal(tiles.unpack(packed).values, dense[dense != 0])
+
+
+def test_a_closed_over_response_keeps_its_numbers_known(rmf):
+    response = read_response(rmf())
+
+    @jax.jit
+    def shifted(offset):
+        assert response.attrs["source"]
+        return offset + np.asarray(response.edges)
+
+    close(shifted(0.0), EDGES)
+    close(jax.jit(lambda passed: passed.edges)(response), EDGES)

@@ -23,6 +23,7 @@ JOBS = [
     "ragged reductions:explicit",
     "scattered:shard_map",
     "deposit gaussian:shard_map",
+    "stack gaussian:explicit",
     "integrate log:shard_map",
     "rebin:set_mesh",
     "response:explicit",

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tabulax._kernels.passes import every
 from tabulax._kernels.rank import rank
 from tabulax._kernels.search import take
 from tabulax._kernels.smooth import divide, finite_or, with_slope
@@ -106,7 +107,7 @@ def bin_sums(
 
 
 def ascends(edges: Array) -> Array:
-    return (edges[1:] >= edges[:-1]).all()
+    return every(edges[1:] >= edges[:-1])
 
 
 def defect(*values: Array) -> Array:

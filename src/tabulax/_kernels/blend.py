@@ -1,14 +1,19 @@
 """Coming out: the neighbours' values become the query's. NaN marks a neighbour with no answer."""
 
+import math
 from collections.abc import Sequence
-from functools import partial
-from itertools import pairwise
+from functools import partial, reduce
+from itertools import pairwise, product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
-from tabulax._kernels.smooth import divide, finite_or, with_slope
+from tabulax._kernels.passes import unrepeated
+from tabulax._kernels.smooth import divide, finite_or, weighted_sum, with_slope
 
 
 # Jitted so that a grid's many identical blends are traced and differentiated once.
@@ -112,3 +117,45 @@ def _monotone_edge(own: Array, other: Array, width: Array) -> Array:
 
 
 _SLOPES = {"cubic": (_parabola_inner, _parabola_edge), "pchip": (_monotone_inner, _monotone_edge)}
+
+
+def blend_corners(t: Array, block: Array, rows: Sequence[Array] | None) -> Array:
+    """Blend a cell's corners, in C order, at the fraction `t` along each of its axes.
+
+    `block` and `rows` both hold the corners, as for `weighted_sum`.
+    """
+    # A corner that is not finite, and has no weight, lies level with the result.
+    return weighted_sum(_corner_weights(t), block, rows, stand_in=lambda result: result)
+
+
+def _corner_weights(t: Array) -> Array:
+    sides = np.array(list(product([False, True], repeat=len(t)))).T
+    factors = (jnp.where(right, own, 1 - own) for right, own in zip(sides, t, strict=True))
+    return math.prod(factors, start=jnp.ones(2 ** len(t), t.dtype))
+
+
+@jax.custom_jvp
+def blend_within(t: Array, block: Array, rows: Sequence[Array]) -> Array:
+    """`blend_corners`, whose slopes in `t` come from the rows and spare a copy of the block.
+
+    `t` must lie in the cell: far outside it, those slopes could overflow.
+    """
+    return blend_corners(t, block, rows)
+
+
+@partial(blend_within.defjvp, symbolic_zeros=True)
+def _blend_within_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (t, block, rows), (dt, dblock, _) = primals, tangents
+    value = blend_within(*primals)
+    if value.ndim:  # or each use of a spectrum would read all its corners again
+        value = unrepeated(value, strictly=True)
+    dot, slope = partial(jnp.tensordot, axes=1, precision="highest"), jnp.zeros_like(value)
+    if not isinstance(dt, SymbolicZero):
+        # With the axes last, one pass over the rows gives the slope along each.
+        rates = jnp.expand_dims(jax.jacfwd(_corner_weights)(t), range(1, value.ndim + 1))
+        level = finite_or(lax.stop_gradient(value))
+        terms = (finite_or(r, level)[..., None] * rate for r, rate in zip(rows, rates, strict=True))
+        slope += dot(reduce(jnp.add, terms), dt)
+    if not isinstance(dblock, SymbolicZero):
+        slope += dot(_corner_weights(t), jnp.where(jnp.isfinite(block), dblock, 0))
+    return value, jnp.where(jnp.isfinite(value), slope, 0)

@@ -8,17 +8,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-def sum_over_chunks(term: Callable[[Array], Any], count: Array, most: int, size: int) -> Any:
+def sum_over_chunks(
+    term: Callable[[Array], Any], count: Array, most: int, size: int, reversible: bool
+) -> Any:
     """Add up `term(steps)` over runs of `size` steps that cover `count`, which is at most `most`.
 
     A step from `count` on must add nothing. A loop with a traced bound has no reverse mode, so
-    this one has the longest length, and skips the chunks that are not needed.
+    a `reversible` one has the longest length, and skips the chunks that are not needed.
     """
     steps = jnp.arange(min(size, most), dtype=jnp.int32)
     if most <= size:
         return term(steps)
     # The first chunk always runs: it may have more to say than zero, such as NaN.
-    count = _largest_in_batch(jnp.maximum(count, 1))
+    count = largest_in_batch(jnp.maximum(count, 1))
 
     def add(total: Any, first: Array) -> Any:
         return jax.tree.map(jnp.add, total, term(first + steps))
@@ -26,16 +28,20 @@ def sum_over_chunks(term: Callable[[Array], Any], count: Array, most: int, size:
     def add_if_needed(total: Any, first: Array) -> tuple[Any, None]:
         return lax.cond(first < count, add, lambda total, _: total, total, first), None
 
+    term = jax.jit(term)  # so that it is traced once
     zeros = jax.tree.map(jnp.zeros_like, term(steps))
+    if not reversible:
+        chunks = (count + (size - 1)) // size
+        return lax.fori_loop(jnp.int32(0), chunks, lambda k, total: add(total, k * size), zeros)
     return lax.scan(add_if_needed, zeros, jnp.arange(0, most, size, dtype=jnp.int32))[0]
 
 
 @jax.custom_batching.custom_vmap
-def _largest_in_batch(count: Array) -> Array:
+def largest_in_batch(count: Array) -> Array:
     """One count for a whole `vmap`, which would otherwise run both branches of every `cond`."""
     return count
 
 
-@_largest_in_batch.def_vmap
+@largest_in_batch.def_vmap
 def _over_batch(size: int, batched: Any, count: Array) -> tuple[Array, bool]:
-    return _largest_in_batch(count.max(axis=0, initial=0)), False
+    return largest_in_batch(count.max(axis=0, initial=0)), False

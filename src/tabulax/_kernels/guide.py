@@ -26,17 +26,16 @@ class Guide:
     """Row `r` owns `len(positions) // len(knots)` buckets for each of its knots."""
 
     positions: Any  # doubled, plus one where the bucket may hold a knot
-    first: Any
-    scale: Any
-    rate: Any
+    mappings: Any  # each row's first knot, scale and rate in turn
 
     def start(self, row: Any, offset: Array, buckets: Array, x: Array) -> tuple[Array, Array]:
         """A position in the row that is not past `x`, and whether a later one may be too."""
-        first, scale, rate = (take(leaf, row) for leaf in (self.first, self.scale, self.rate))
+        first, scale, rate = (take(self.mappings, 3 * row + k) for k in range(3))
         stretched = 1 + (x.astype(first.dtype) - first) * scale
         bits = jnp.where(stretched > 1, stretched, 1).astype(jnp.float32).view(jnp.int32) - _ONE
-        bucket = nearest_index(bits.astype(jnp.float32) * rate)
-        slot = materialised(offset + jnp.minimum(bucket, buckets - 1))
+        bucket = nearest_index(bits.astype(jnp.float32) * rate.astype(jnp.float32))
+        # An empty row has no bucket, and reads another row's.
+        slot = materialised(offset + jnp.minimum(bucket, jnp.maximum(buckets - 1, 0)))
         entry = take(self.positions, slot).astype(jnp.int32)
         return entry >> 1, entry & 1 == 1
 
@@ -77,7 +76,7 @@ def build_guide(
     positions = np.zeros(size, np.uint16 if width <= 2**15 else np.int32)
     positions[owned] = 2 * surely_passed + (maybe_passed > surely_passed)
     span = int(np.max(maybe_passed - surely_passed, initial=0))
-    return Guide(positions, first, scale, rate), span
+    return Guide(positions, np.column_stack([first, scale, rate]).ravel()), span
 
 
 def _mappings(

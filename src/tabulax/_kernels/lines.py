@@ -1,45 +1,104 @@
 """Lines put into bins: each whole into its own bin, then its Gaussian tails across the edges."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from tabulax._kernels.bins import ascends
 from tabulax._kernels.normal import REACH
+from tabulax._kernels.passes import every
 from tabulax._kernels.rank import rank
+from tabulax._kernels.smooth import finite_or
 from tabulax._kernels.tails import Pairs, tails
 
+# (k, m) is the flux below each edge, differentiated k times in that edge and m times in half the
+# square of `doppler / doppler_unit(doppler)`. FLUX alone is given bin by bin.
+Term = tuple[int, int]
+FLUX = (0, 0)
 
-def deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | float = 0.0) -> Array:
-    """The flux of a list of lines in each bin. The arrays are 1-D and of one dtype.
 
-    `sigma` is one width or one per line; a Python zero skips the broadening altogether. Every
-    bin is NaN if the edges fall, or if a line of any strength but zero is not a number or has a
-    negative width. An unused slot is cheapest with zero strength and a NaN position.
+def deposit(
+    positions: Array,
+    strengths: Array,
+    edges: Array,
+    sigma: Array | None,
+    doppler: Array | None = None,
+    terms: tuple[Term, ...] = (FLUX,),
+) -> dict[Term, Array]:
+    """The flux of a list of lines in each bin, and any other terms, all from one pass.
+
+    The arrays are 1-D and of one dtype. `sigma` is one width or one per line, and `doppler` times
+    a line's position adds to it in quadrature. With neither, there is only FLUX.
+
+    Every bin is NaN if the edges fall, or if a line of any strength but zero is not a number or
+    has a negative width. An unused slot is cheapest with zero strength and a NaN position.
     """
-    sharp = isinstance(sigma, int | float) and sigma == 0
-    sigma = jnp.broadcast_to(jnp.asarray(sigma, positions.dtype), positions.shape)
-    usable = ~jnp.isnan(positions) & ~jnp.isnan(strengths) & (sigma >= 0) & (sigma < jnp.inf)
-    valid = jnp.all(usable | (strengths == 0)) & jnp.all(edges[1:] >= edges[:-1])
+    sharp = sigma is None and doppler is None
+    sigma = jnp.asarray(0 if sigma is None else sigma, positions.dtype)
+    sigma = jnp.broadcast_to(sigma, positions.shape)
+    usable = ~jnp.isnan(positions) & ~jnp.isnan(strengths) & _is_width(sigma)
+    if doppler is not None:
+        usable &= _is_width(doppler)
+        sigma = _in_quadrature(finite_or(sigma), finite_or(positions) * finite_or(doppler))
+    valid = every(usable | (strengths == 0)) & ascends(edges)
     # Under shard_map, `valid` also makes every array vary over the same mesh axes.
     usable &= valid & jnp.isfinite(positions)
     strengths = jnp.where(usable, strengths, 0)
     if sharp:
-        flux = whole_lines(rank(edges, positions), strengths, len(edges))
-    else:
-        broad = usable & (sigma >= jnp.finfo(sigma.dtype).tiny)
-        places, pairs = locate(positions, sigma, jnp.where(valid, edges, 0), broad)
-        (crossed,) = tails(pairs, [(strengths, 0)])
-        flux = whole_lines(places, strengths, len(edges)) + jnp.diff(crossed)
-    return jnp.where(valid, flux, jnp.nan)
+        flux = _whole_lines(rank(edges, positions), strengths, len(edges))
+        return {FLUX: jnp.where(valid, flux, jnp.nan)}
+
+    broad = usable & (sigma >= jnp.finfo(sigma.dtype).tiny)
+    places, pairs = _locate(positions, sigma, jnp.where(valid, edges, 0), broad)
+    # By the heat equation, one derivative in the variance is half of two in the edge.
+    sharpness = pairs.positions / pairs.sigma * (1 if doppler is None else doppler_unit(doppler))
+    scaled = [(strengths * sharpness ** (2 * m) / pairs.sigma**k, k + 2 * m) for k, m in terms]
+    found = dict(zip(terms, tails(pairs, scaled), strict=True))
+    flux = _whole_lines(places, strengths, len(edges)) + jnp.diff(found[FLUX])
+    return found | {FLUX: jnp.where(valid, flux, jnp.nan)}
 
 
-def whole_lines(places: Array, strengths: Array, n_edges: int) -> Array:
+def doppler_unit(doppler: Array) -> Array:
+    """A constant near `doppler`. In this unit, a line's slopes are no larger than its flux."""
+    return lax.stop_gradient(jnp.maximum(finite_or(doppler), jnp.finfo(doppler.dtype).eps))
+
+
+def sources(low: Array, high: Array, sigma: Array | None, doppler: Array | None) -> Array:
+    """The positions between which a line of these widths can reach from `low` to `high`.
+
+    A bad width leaves them infinite, so that its lines are still seen.
+    """
+    if sigma is None and doppler is None:
+        return jnp.stack([low, high])
+    given = (jnp.asarray(0 if w is None else w, low.dtype) for w in (sigma, doppler))
+    sigma, doppler = lax.stop_gradient(list(given))
+    # The widths are added outright, with a margin for rounding.
+    sigmas, eps = REACH[low.dtype.name], 8 * jnp.finfo(low.dtype).eps
+    fixed, fraction = sigmas * sigma + jnp.finfo(low.dtype).tiny, sigmas * doppler + eps
+    bounded = (sigma >= 0) & (doppler >= 0) & (fraction < 1)
+    outward = lax.stop_gradient(jnp.stack([-low, high])) + fixed
+    outward = jnp.where(bounded, outward / (1 - jnp.sign(outward) * fraction), jnp.inf)
+    return jnp.stack([-outward[0], outward[1]])
+
+
+def _is_width(width: Array) -> Array:
+    return (width >= 0) & (width < jnp.inf)
+
+
+def _in_quadrature(a: Array, b: Array) -> Array:
+    """`jnp.hypot`, but with the right curvature where the two are equal."""
+    size = lax.stop_gradient(jnp.maximum(jnp.abs(a), jnp.abs(b)))
+    unit = jnp.where(size > 0, size, 1)
+    return size * jnp.sqrt(jnp.where(size > 0, (a / unit) ** 2 + (b / unit) ** 2, 1))
+
+
+def _whole_lines(places: Array, strengths: Array, n_edges: int) -> Array:
     """The flux in each bin, given how many edges are at or below each line."""
     # One more bin at either end catches the lines that are out of range.
     totals = jnp.zeros(n_edges + 1, strengths.dtype)
     return totals.at[places].add(strengths, mode="promise_in_bounds")[1:-1]
 
 
-def locate(positions: Array, sigma: Array, edges: Array, broad: Array) -> tuple[Array, Pairs]:
+def _locate(positions: Array, sigma: Array, edges: Array, broad: Array) -> tuple[Array, Pairs]:
     """How many edges are at or below each line, and the edges within reach of each broad one."""
     centres, sigma = jnp.where(broad, positions, 0), jnp.where(broad, sigma, 1)
     # However narrow a line is, it reaches an edge that it lies on.

@@ -12,6 +12,8 @@ from jax.custom_batching import custom_vmap
 
 # A smaller array does not repay the compiling of another kernel.
 _WORTH_A_PASS = 8192
+# From here, the four vectorised passes of a reduction are the quicker.
+_WORTH_VECTORS = 16384
 
 
 def materialised(x: Array) -> Array:
@@ -34,18 +36,26 @@ def _materialised_batch(size: int, batched: Any, x: Array) -> tuple[Array, bool]
 def _through_idle_loop(x: Array) -> Array:
     """jax 0.10 fuses through a barrier, but not through a loop, even one that never runs."""
     never = lax.optimization_barrier(jnp.array(False))
-    return lax.while_loop(lambda state: state[0], lambda state: (~state[0], -state[1]), (never, x))[
-        1
-    ]
+    _, same = lax.while_loop(lambda s: s[0], lambda s: (~s[0], -s[1]), (never, x))
+    return same
 
 
-def unrepeated(x: Array) -> Array:
+def unrepeated(x: Array, strictly: bool = False) -> Array:
     """`x`, computed once for all the passes that use it; and likewise its derivative."""
-    # jax 0.10 fuses through a barrier, but never repeats a division.
-    return lax.optimization_barrier(x / lax.optimization_barrier(jnp.ones((), x.dtype)))
+    # jax 0.10 fuses through a barrier, but never repeats a division by an array. One by a scalar
+    # is quicker, and enough for a large batch, but XLA may make a product of it.
+    one = jnp.ones(x.shape if strictly else (), x.dtype)
+    return lax.optimization_barrier(x / lax.optimization_barrier(one))
 
 
 def inlined(quotient: Array) -> Array:
     """A quotient that is computed in its users' pass, though it has several uses there."""
     precision = jnp.finfo(quotient.dtype)
     return lax.reduce_precision(quotient, precision.nexp, precision.nmant)
+
+
+def every(mask: Array) -> Array:
+    """`mask.all()` in one pass. XLA would make four of it, each as slow to compile as this one."""
+    if isinstance(mask.size, int) and mask.size > _WORTH_VECTORS:
+        return mask.all()
+    return jnp.argmin(jnp.append(mask, False)) == mask.size

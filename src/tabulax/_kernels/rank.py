@@ -1,4 +1,7 @@
-"""Many queries among one sorted array that has no guide table, such as traced bin edges."""
+"""Many queries among one sorted array that has no guide table, such as traced bin edges.
+
+`search` finds one query's segment in a row. This counts instead, on either side of equal knots.
+"""
 
 from typing import Any
 
@@ -17,7 +20,8 @@ def rank(knots: Array, x: Array, strict: bool = False) -> Array:
     knots, x = lax.stop_gradient((knots, x))
     first, middle, last = knots[0], knots[len(knots) // 2], knots[-1]
     log = (first > 0) & (2 * middle < (first + last) / 2 + jnp.sqrt(first) * jnp.sqrt(last))
-    lowest, width = lax.cond(log, _guess_by_logs, _guess, knots, x)
+    even_knots, even_x = lax.cond(log, _logs, _offsets, knots, x)
+    lowest, width = _guess(even_knots, even_x, log)
     steps = 32 - lax.clz(width)
 
     def advance(count: Array, stride: Any) -> Array:
@@ -29,26 +33,28 @@ def rank(knots: Array, x: Array, strict: bool = False) -> Array:
     return jnp.minimum(advance(count, 1), len(knots))
 
 
-def _guess_by_logs(knots: Array, x: Array) -> tuple[Array, Array]:
-    return _guess(jnp.log(knots.astype(jnp.float32)), jnp.log(x.astype(jnp.float32)), blur=1)
+def _logs(knots: Array, x: Array) -> list[Array]:
+    return [jnp.log(array.astype(jnp.float32)) for array in (knots, x)]
 
 
-def _guess(knots: Array, x: Array, blur: int = 0) -> tuple[Array, Array]:
-    """A lower bound on each count, were the knots even; and how low it may be.
+def _offsets(knots: Array, x: Array) -> list[Array]:
+    return [(array - knots[0]).astype(jnp.float32) for array in (knots, x)]
 
-    Besides its own rounding, each number may be off by `blur` times the rounding of 1.
-    """
+
+def _guess(knots: Array, x: Array, log: Array) -> tuple[Array, Array]:
+    """A lower bound on each count, were these float32 knots even; and how low it may be."""
     n, first, last = len(knots), knots[0], knots[-1]
     rate = (n - 1) / (last - first)
 
     def position(x: Array) -> Array:
-        return ((x - first) * rate).astype(jnp.float32)
+        return (x - first) * rate
 
     # Sizes are in the order of their bits, NaN last, and integers are quicker to compare.
     misses = jnp.abs(position(knots) - jnp.arange(n, dtype=jnp.float32))
     error = misses.view(jnp.int32).max().view(jnp.float32) + 2 * n / WHOLE
-    size = jnp.maximum(jnp.abs(first), jnp.abs(last)) + blur
-    error += (8 * jnp.finfo(knots.dtype).eps * (1 + size * rate + n)).astype(jnp.float32)
+    # Offsets keep their order, but a logarithm may be off by a rounding of itself, and of 1.
+    size = jnp.maximum(jnp.abs(first), jnp.abs(last)) + 1
+    error += jnp.where(log, 8 / WHOLE * (1 + size * rate + n), 0)
     useful = (2 * error < n) & (rate > 0) & (n < WHOLE)  # not so with infinite knots
     lowest = position(x) + jnp.where(useful, 0.5 - error, jnp.nan)
     lowest = jnp.minimum(jnp.where(lowest > 0, lowest, 0), n)

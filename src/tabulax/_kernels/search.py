@@ -37,8 +37,9 @@ def search(
     """The last index in `low..last` whose knot is at most `x`, or `low` if there is none.
 
     The answer must lie within `span` of `low`. Bisection narrows that to a `window` of
-    neighbours, which are compared at once. A search has no derivative, so `span` may be traced.
-    Knots count as lower by the fraction `nudge` of their size.
+    neighbours, which are compared at once. With `window=0` it goes all the way, after trying the
+    next knot: that suits a `low` that is seldom more than one short. A search has no derivative,
+    so `span` may be traced. Knots count as lower by the fraction `nudge` of their size.
     """
     knots, x = lax.stop_gradient((knots, x))
     window = min(window, len(knots))
@@ -57,11 +58,10 @@ def search(
     if not isinstance(span, int) or span > window:
         steps = 32 - lax.clz(lax.div(jnp.maximum(jnp.int32(span), 0), jnp.int32(window + 1)))
         # Starting from `x` gives the carry every mesh axis that the result varies over.
-        low = lax.fori_loop(
-            jnp.int32(0),
-            steps,
-            lambda step, low: advance(low, (window + 1) << (steps - 1 - step)),
-            jnp.zeros_like(x, jnp.int32) + low,
+        low, _ = lax.while_loop(
+            lambda state: state[1] > window,
+            lambda state: (advance(*state), state[1] >> 1),
+            (jnp.zeros_like(x, jnp.int32) + low, (window + 1) << steps >> 1),
         )
     if not window:
         return low

@@ -1,21 +1,38 @@
 """Arithmetic whose derivatives stay finite where the plain form's do not."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 
-@jax.custom_jvp
 def with_slope(value: Array, smooth: Array) -> Array:
     """`value`, with the derivatives of `smooth`."""
-    return value
+    return _with_slope_p.bind(value, smooth)
 
 
-@with_slope.defjvp
-def _with_slope_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _with_slope_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
     return with_slope(*primals), tangents[1]
+
+
+def batch_first(operands: Sequence[Array], axes: Sequence[int | None]) -> list[Array]:
+    """For a primitive's batching rule: every operand, led by the batch's dimension."""
+    both = list(zip(operands, axes, strict=True))
+    size = next(operand.shape[axis] for operand, axis in both if axis is not None)
+    return [batching.bdim_at_front(operand, axis, size) for operand, axis in both]
+
+
+# JAX 0.10 drops a custom JVP rule from the gradient of a `scan`, but keeps a primitive.
+_with_slope_p = Primitive("with_slope")
+_with_slope_p.def_impl(lambda value, smooth: value)
+_with_slope_p.def_abstract_eval(lambda value, smooth: value)
+mlir.register_lowering(_with_slope_p, lambda context, value, smooth: [value])
+ad.primitive_jvps[_with_slope_p] = _with_slope_jvp
+batching.primitive_batchers[_with_slope_p] = lambda *given: (with_slope(*batch_first(*given)), 0)
 
 
 @jax.custom_jvp
@@ -59,11 +76,16 @@ def exp(logs: Array) -> Array:
     return with_slope(value, jnp.exp(jnp.where(jnp.isfinite(value), logs, 0)))
 
 
-def weighted_sum(weights: Array, block: Array, rows: Any = None, stand_in: Any = None) -> Array:
+def weighted_sum(
+    weights: Array,
+    block: Array,
+    rows: Any = None,
+    stand_in: Callable[[Array], Array] = jnp.zeros_like,
+) -> Array:
     """Sum over the first dimension. A zero weight has no say, whatever value it meets.
 
     `rows` may list the block's rows, read apart: the value then never needs the block in memory.
-    For slopes, `stand_in` (or zero) takes the place of a value that is not finite.
+    For slopes, `stand_in(result)` takes the place of a value that is not finite.
     """
     weights = weights.astype(block.dtype)
     value: Any
@@ -73,6 +95,6 @@ def weighted_sum(weights: Array, block: Array, rows: Any = None, stand_in: Any =
     else:
         value = sum(jnp.where(w == 0, 0, w * row) for w, row in zip(weights, rows, strict=True))
     value = lax.stop_gradient(value)
-    block = finite_or(block, 0 if stand_in is None else finite_or(stand_in)[None])
+    block = finite_or(block, finite_or(stand_in(value))[None])
     smooth = jnp.tensordot(finite_or(weights), block, 1, precision="highest")
     return with_slope(value, jnp.where(jnp.isfinite(value), smooth, 0))

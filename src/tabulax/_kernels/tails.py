@@ -9,7 +9,7 @@ the transpose visits the same pairs, so each of its rules is the primitive again
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -20,7 +20,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tabulax._kernels import normal
+from tabulax._kernels.chunks import largest_in_batch
 from tabulax._kernels.search import take
+from tabulax._kernels.smooth import batch_first
 
 TILE = 12  # consecutive edges that one line takes at a time
 CHUNK = 4096  # the most tiles worked on together
@@ -63,8 +65,11 @@ def _evaluate(*operands: Array, orders: tuple[int, ...], to_edges: bool) -> list
     target = pairs.edges if to_edges else pairs.positions
     if pairs.positions.size == 0:
         return [jnp.zeros_like(target) for _ in orders]
+    if target.ndim > 1 and any(map(_may_span_devices, operands)):
+        # Joining the members would bring them all to every device.
+        return jax.vmap(partial(_evaluate, orders=orders, to_edges=to_edges))(*operands)
     n_edges = pairs.edges.shape[-1]
-    # A batch is one long list of lines and one of edges.
+    # A batch is quickest as one long list of lines and one of edges.
     member = jnp.arange(pairs.first.size, dtype=jnp.int32) // pairs.first.shape[-1]
     first, count, positions, sigma, edges = (array.ravel() for array in pairs)
     vectors = [vector.ravel() for vector in vectors]
@@ -75,6 +80,11 @@ def _evaluate(*operands: Array, orders: tuple[int, ...], to_edges: bool) -> list
     flat = Pairs(first + member * n_edges, count, positions, sigma, jnp.pad(edges, (0, TILE)))
     sums = _sum_over_tiles(flat, vectors, orders, to_edges, most=-(-n_edges // TILE))
     return [total[: target.size].reshape(target.shape) for total in sums]
+
+
+def _may_span_devices(array: Array) -> bool:
+    mesh = jax.typeof(array).sharding.mesh
+    return any(size > 1 for name, size in mesh.shape.items() if name not in mesh.manual_axes)
 
 
 def _sum_over_tiles(
@@ -100,7 +110,8 @@ def _sum_over_tiles(
             return owner[-1], _add_tiles(sums, pairs, vectors, orders, to_edges, line, skipped)
 
         state = jnp.zeros_like(ends[0]), sums
-        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // chunk), add_chunk, state)[1], None
+        chunks = largest_in_batch(-(-ends[-1] // chunk))
+        return lax.fori_loop(jnp.int32(0), chunks, add_chunk, state)[1], None
 
     zeros = [jnp.zeros_like(pairs.edges if to_edges else pairs.positions) for _ in orders]
     first_lines = jnp.arange(0, n_lines, block, dtype=jnp.int32)
@@ -214,9 +225,7 @@ def _transpose(
 
 
 def _batch(operands: Sequence[Array], axes: Sequence[int | None], **options: Any) -> Any:
-    both = list(zip(operands, axes, strict=True))
-    size = next(operand.shape[axis] for operand, axis in both if axis is not None)
-    results = _tails_p.bind(*(batching.bdim_at_front(*item, size) for item in both), **options)
+    results = _tails_p.bind(*batch_first(operands, axes), **options)
     return results, [0] * len(results)
 
 

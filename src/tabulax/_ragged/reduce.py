@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._host import float_dtype
-from tabulax._kernels.compiled import compiled
 
 _SEGMENT = {
     "sum": jax.ops.segment_sum,

@@ -51,7 +51,10 @@ def decode(leaf: Any) -> dict[str, Any]:
     if is_traced(leaf):
         raise TableError("attrs cannot be read while a table is traced: read them outside jit")
     members = dict.fromkeys(row.tobytes() for row in np.asarray(leaf).reshape(-1, leaf.shape[-1]))
-    first, *others = (from_json(text.decode()) for text in members)
+    try:
+        first, *others = (from_json(text.decode()) for text in members)
+    except ValueError as error:
+        raise TableError("attrs are held in a leaf, and arithmetic has changed it") from error
     return {
         key: value
         for key, value in first.items()

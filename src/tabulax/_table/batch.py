@@ -1,7 +1,6 @@
 """Many tables under one compilation."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
@@ -10,7 +9,6 @@ import numpy as np
 
 from tabulax._errors import TableError
 from tabulax._host import is_traced, to_device
-from tabulax._table.chain import Chain
 from tabulax._table.contents import unpack
 from tabulax._table.rooms import pack_alike, pack_padded, pack_tight
 from tabulax._table.table import Table
@@ -24,7 +22,7 @@ def pad(table: T) -> T:
     Tables of one kind whose sizes round alike then share one compilation. Every answer is
     unchanged; `values` gains spare slots, which have no say.
     """
-    return table._holding(_still_bound(pack_padded(unpack(table._chain)), table._chain))
+    return table._holding(pack_padded(unpack(table._chain)).bound_as(table._chain))
 
 
 def stack(tables: Iterable[T]) -> T:
@@ -38,9 +36,7 @@ def stack(tables: Iterable[T]) -> T:
         raise TableError("stack needs one or more tables")
     if not _alike(tables):
         chains = pack_alike([unpack(table._chain) for table in tables])
-        tables = [
-            t._holding(_still_bound(c, t._chain)) for t, c in zip(tables, chains, strict=True)
-        ]
+        tables = [t._holding(c.bound_as(t._chain)) for t, c in zip(tables, chains, strict=True)]
     if not _alike(tables):
         raise TableError("the tables cannot be stacked: their classes or their fixed axes differ")
     return jax.tree.map(_stacked, *tables)
@@ -56,11 +52,7 @@ def unstack(batch: T) -> list[T]:
     chain = members[0]._chain
     if chain.room != "stacked" or chain.batch_shape or is_traced(chain.links):
         return members
-    return [m._holding(_still_bound(pack_tight(unpack(m._chain)), m._chain)) for m in members]
-
-
-def _still_bound(chain: Chain, original: Chain) -> Chain:
-    return replace(chain, fixed=original.fixed, summed=original.summed)
+    return [m._holding(pack_tight(unpack(m._chain)).bound_as(m._chain)) for m in members]
 
 
 def _alike(tables: list[Any]) -> bool:

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError
 from tabulax._host import float_dtype
 from tabulax._kernels import integrals
 from tabulax._kernels.bins import Cuts
-from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
 from tabulax._kernels.stencil import CUBICS
 from tabulax._table.axis import Axis
@@ -54,7 +54,7 @@ def _blends(chain: Chain) -> bool:
 @compiled
 def integrate(chain: Chain, edges: Array, heights: Array | None) -> list[Array]:
     """Each column's integral over each bin; with `heights`, that of the product over all bins."""
-    axis, dtype = _last(chain), float_dtype()
+    axis, dtype = chain.last, float_dtype()
     edges = edges.astype(dtype)
     areas = jnp.diff(edges)
     logs = [column.log for column in chain.form.columns]
@@ -77,13 +77,13 @@ def integrate(chain: Chain, edges: Array, heights: Array | None) -> list[Array]:
             def of_column(index: int) -> Array:
                 values = take(chain.buffer(index), children).astype(dtype)
                 if exist is not None:
-                    values = jnp.where(_led_by(exist, values.ndim - 1), values, jnp.nan)
+                    values = jnp.where(led_by(exist, values.ndim - 1), values, jnp.nan)
                 return jnp.where(row.length > 0, of_curve(cuts, logs[index], values), jnp.nan)
 
             return [of_column(index) for index in indices]
 
         def filled(fill: float) -> list[Any]:
-            return [fill and _led_by(fill * areas, chain.buffer(k).ndim - 1) for k in indices]
+            return [fill and led_by(fill * areas, chain.buffer(k).ndim - 1) for k in indices]
 
         return walk(chain, len(chain.links) - 1, point, Walk(of_row, filled)) if indices else []
 
@@ -94,7 +94,7 @@ def integrate(chain: Chain, edges: Array, heights: Array | None) -> list[Array]:
         sums = of_curve(Cuts.of(jnp.nan_to_num(x, nan=1), edges), True, blend)
         how = Walk(
             lambda node: [jnp.where(axis.row(node).length > 0, jnp.zeros_like(sums), jnp.nan)],
-            lambda fill: [fill and _led_by(fill * areas, blend.ndim - 1)],
+            lambda fill: [fill and led_by(fill * areas, blend.ndim - 1)],
             sloped=False,
         )
         # Zero where the outer axes are in range; otherwise what their `outside` asks for.
@@ -108,11 +108,14 @@ def integrate(chain: Chain, edges: Array, heights: Array | None) -> list[Array]:
     return at_each_point(chain, {}, lambda point: total(chain, point, columns))
 
 
-def _last(chain: Chain) -> Axis:
-    axis = chain.links[-1]
-    assert isinstance(axis, Axis)
-    return axis
+def over_rows(chain: Chain, how: Walk) -> list[Array]:
+    """What `how` makes of each row, blended over the fixed axes and added over the summed ones."""
+
+    def blended(chain: Chain, point: Point) -> list[Array]:
+        return walk(chain, len(chain.links) - 1, point, how)
+
+    return at_each_point(chain, {}, lambda point: total(chain, point, blended))
 
 
-def _led_by(array: Array, trailing: int) -> Array:
+def led_by(array: Array, trailing: int) -> Array:
     return array.reshape(array.shape + (1,) * trailing)

@@ -69,6 +69,13 @@ class Chain:
         return tuple(n for n in self.names if n not in self.fixed and n not in self.summed)
 
     @property
+    def last(self) -> Axis:
+        """The last link, where that is known to be no triangulation."""
+        axis = self.links[-1]
+        assert isinstance(axis, Axis)
+        return axis
+
+    @property
     def is_view(self) -> bool:
         return bool(self.fixed or self.summed)
 
@@ -105,10 +112,14 @@ class Chain:
         )
         return replace(self, links=tuple(links))
 
+    def bound_as(self, other: "Chain") -> "Chain":
+        """This chain, with the axes that another has fixed and summed."""
+        return replace(self, fixed=other.fixed, summed=other.summed)
+
     def single(self, doing: str) -> "Chain":
         if self.batch_shape:
             raise TableError(
-                f"cannot {doing} a stack of tables: map over it with jax.vmap, jax.lax.map or "
-                "jax.lax.scan, or take it apart with tabulax.unstack"
+                f"cannot {doing} a stack of tables: take it apart with tabulax.unstack or, to "
+                "evaluate it, map over it with jax.vmap, jax.lax.map or jax.lax.scan"
             )
         return self

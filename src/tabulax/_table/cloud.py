@@ -94,7 +94,7 @@ class Cloud:
     def combine(self, stencil: Stencil, values: Sequence[Array], sloped: bool) -> Array:
         block = jnp.stack(values)
         heaviest = jax.lax.stop_gradient(block)[jnp.argmax(stencil.t)]
-        return weighted_sum(stencil.t, block, values, heaviest)
+        return weighted_sum(stencil.t, block, values, lambda _: heaviest)
 
     def has_say(self, stencil: Stencil) -> list[Array]:
         return list(jnp.unstack(stencil.t != 0))

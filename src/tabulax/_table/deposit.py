@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError
 from tabulax._host import as_float, is_traced, unit_of
 from tabulax._kernels import lines
-from tabulax._kernels.compiled import compiled
 from tabulax._table.edges import as_edges
 
 
@@ -45,15 +45,25 @@ def deposit(positions: Any, strengths: Any, edges: Any, sigma: Any = 0.0) -> Arr
     return _deposit(positions, strengths, edges, as_sigma(sigma))
 
 
-def as_sigma(sigma: Any) -> Array | None:
-    """Widths for a kernel; None if every line is known to be sharp."""
-    sigma = as_float(sigma, "sigma")
+def as_sigma(sigma: Any, what: str = "sigma") -> Array | None:
+    """Widths for a kernel; None if they are all known to be zero."""
+    sigma = as_float(sigma, what)
     if is_traced(sigma):
         return sigma
     widths = np.asarray(sigma)
     if (widths < 0).any():
-        raise TableError(f"sigma must not be negative, but reaches {np.nanmin(widths):g}")
+        raise TableError(f"{what} must not be negative, but reaches {np.nanmin(widths):g}")
     return sigma if widths.any() else None
+
+
+def as_doppler(doppler: Any) -> Array | None:
+    try:
+        fraction = as_float(doppler, "doppler")
+    except TableError as error:
+        raise TableError("doppler must be a plain number: divide a velocity by c") from error
+    if fraction.ndim:
+        raise TableError(f"doppler must be one number, but has shape {fraction.shape}")
+    return as_sigma(fraction, "doppler")
 
 
 @compiled
@@ -61,7 +71,7 @@ def _deposit(positions: Array, strengths: Array, edges: Array, sigma: Array | No
     dtype = np.result_type(positions.dtype, strengths.dtype, edges.dtype)
     positions = jnp.atleast_1d(positions).astype(dtype)
     strengths = jnp.broadcast_to(strengths.astype(dtype), positions.shape)
-    return lines.deposit(positions, strengths, edges.astype(dtype), 0 if sigma is None else sigma)
+    return lines.deposit(positions, strengths, edges.astype(dtype), sigma)[lines.FLUX]
 
 
 def _check_shapes(positions: Array, strengths: Array, sigma: Array) -> None:

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError
 from tabulax._host import as_float, float_dtype, is_traced, unit_of
 from tabulax._kernels import bins
-from tabulax._kernels.compiled import compiled
 
 
 def as_edges(edges: Any, unit: str | None, what: str = "edges", batched: bool = False) -> Any:

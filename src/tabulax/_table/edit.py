@@ -68,6 +68,7 @@ def with_values(chain: Chain, values: Any) -> Chain:
             )
         columns.append(column)
         buffers.append(_stored(column, new, stored))
+    # Traced values keep the table's structure, as a loop's carry must, and its quicker kernels.
     gaps = chain.form.gaps or not all(is_traced(b) or np.isfinite(b).all() for b in buffers)
     form = replace(chain.form, columns=tuple(columns), bare=bare, gaps=gaps).with_units(units)
     return _without_stray_units(replace(chain, values=tuple(buffers), form=form))
@@ -122,7 +123,7 @@ def with_options(
         if exact and level.name in new_kind and level.repeats().any():  # type: ignore[union-attr]
             raise TableError(f"axis {level.name!r} repeats a knot, so it cannot be 'exact'")
     contents = replace(contents, form=replace(contents.form, layout=layout))
-    return replace(pack_like(contents, chain), fixed=chain.fixed, summed=chain.summed)
+    return pack_like(contents, chain)
 
 
 def _rescaled(stored: Array, before: Column, after: Column) -> Array:

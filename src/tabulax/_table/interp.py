@@ -1,12 +1,12 @@
 """`interp`: `numpy.interp` for many rows, with knots that may be traced."""
 
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError
 from tabulax._host import (
     as_float,
@@ -18,12 +18,11 @@ from tabulax._host import (
     precision_of,
     unit_of,
 )
-from tabulax._kernels.compiled import compiled
 from tabulax._kernels.search import take
 from tabulax._kernels.stencil import Rule
 from tabulax._ragged import Padded, Ragged, Rows
 from tabulax._ragged.offsets import row_of_each
-from tabulax._table.axis import Axis
+from tabulax._table.axis import Axis, Scalars
 from tabulax._table.chain import Chain, Column, Form
 from tabulax._table.contents import Level
 from tabulax._table.lookup import lookup
@@ -128,9 +127,11 @@ def _interp(xp: Rows, fp: Rows, precision: Array, rule: Rule, queries: dict[str,
 
     count, zero = len(lengths), jnp.zeros(1, jnp.int32)
     numbers = jnp.arange(count, dtype=jnp.int32)
-    axis = partial(Axis, span=lengths.max() - 1, precision=precision)
-    rows = axis("row", Rule("exact"), True, count, numbers, zero, zero + count, consecutive=True)
-    links = rows, axis("x", rule, False, size, knots, starts, lengths)
+    outer, inner = (Scalars(n, n - 1, precision).packed() for n in (count, lengths.max()))
+    links = (
+        Axis("row", Rule("exact"), True, count, numbers, outer, consecutive=True),
+        Axis("x", rule, False, size, knots, inner, (starts, lengths)),
+    )
     form = Form((Column("fp"),), bare=True, gaps=True)
     return lookup(Chain(links, (values,), zero, form, node_rank=1), queries)[0]
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError
 from tabulax._host import is_traced
-from tabulax._kernels.compiled import compiled
+from tabulax._kernels.derivatives import jvp_of_moving, with_jvp
 from tabulax._kernels.smooth import divide, finite_or
 from tabulax._table.chain import Chain
 from tabulax._table.lookup import values_at
@@ -45,20 +48,26 @@ def _invert(chain: Chain, value: Array) -> tuple[Array, Array]:
     def at_point(point: Point) -> tuple[Array, Array]:
         value = point[name]
         root, smooth, reverses = _root(*lax.stop_gradient((chain, point, value)))
-
-        def residual(x: Array) -> Array:
-            return finite_or(values_at(chain, {**point, name: x})[0] - finite_or(value))
-
-        x = lax.custom_root(residual, finite_or(root, 1), lambda _, x: x, _over_slope)
-        return jnp.where(smooth, x, root), reverses
+        return jnp.where(smooth, _moving_root(finite_or(root, 1), chain, point), root), reverses
 
     return at_each_point(chain, {name: value}, at_point)
 
 
-def _over_slope(linear: Callable[[Array], Array], change: Array) -> Array:
+def _residual(x: Array, chain: Chain, point: Point) -> Array:
+    """How far the column at `x` is from the value, which `point` holds for the last axis."""
+    name = chain.last.name
+    return finite_or(values_at(chain, {**point, name: x})[0] - finite_or(point[name]))
+
+
+def _root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The implicit-function derivative; zero on a plateau, where there is none."""
-    slope = linear(jnp.ones_like(change))
-    return jnp.where(slope != 0, divide(change, jnp.where(slope != 0, slope, 1)), 0)
+    x, given = _moving_root(*primals), primals[1:]
+    _, change = jvp_of_moving(partial(_residual, x), given, tangents[1:])
+    _, slope = jax.jvp(lambda x: _residual(x, *given), (x,), (jnp.ones_like(x),))
+    return x, jnp.where(slope != 0, divide(-change, jnp.where(slope != 0, slope, 1)), 0)
+
+
+_moving_root = with_jvp(lambda root, chain, point: root, _root_jvp)
 
 
 def _root(chain: Chain, point: Point, value: Array) -> tuple[Array, Array, Array]:

@@ -1,105 +1,145 @@
 """A table whose last axis is a list of lines, put into bins."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from tabulax._host import float_dtype
-from tabulax._kernels import lines as kernel
+from tabulax._compiled import compiled
+from tabulax._host import float_dtype, power_of_two
+from tabulax._kernels import lines
 from tabulax._kernels.chunks import sum_over_chunks
-from tabulax._kernels.compiled import compiled
-from tabulax._kernels.search import take
-from tabulax._kernels.smooth import exp
+from tabulax._kernels.derivatives import jvp_of_moving, with_jvp
+from tabulax._kernels.lines import FLUX, Term
+from tabulax._kernels.search import Row, take
+from tabulax._kernels.smooth import exp, finite_or
 from tabulax._table.axis import Axis
+from tabulax._table.binned import led_by, over_rows
 from tabulax._table.chain import Chain
-from tabulax._table.walk import Point, Walk, at_each_point, total, walk
+from tabulax._table.walk import Walk
 
-CHUNK = 16384  # lines
+SMALLEST_CHUNK, LARGEST_CHUNK = 2048, 16384  # lines
+SAMPLES = 32
 
-
-@dataclass(frozen=True)
-class Lines:
-    """Some of a row's lines. A spare slot has a NaN position, and zero in every column."""
-
-    chain: Chain
-    positions: Array
-    nodes: Array
-    used: Array
-
-    def __getitem__(self, name: str) -> Array:
-        index = self.chain.column(name)
-        values = take(self.chain.buffer(index), self.nodes).astype(float_dtype())
-        values = exp(values) if self.chain.form.columns[index].log else values
-        return jnp.where(jnp.expand_dims(self.used, range(1, values.ndim)), values, 0)
+Terms = list[dict[Term, Array]]  # for each column
 
 
-@dataclass(frozen=True)
-class Band:
-    """A row's lines between two positions. Rows are sorted, so the others cost next to nothing."""
+class LineRow(NamedTuple):
+    """One row's lines. `sigma` is None, one width, or one for each node of the table."""
 
     chain: Chain
     node: Array
-    first: Array
-    count: Array
-
-    @classmethod
-    def of(cls, chain: Chain, node: Array, low: Any, high: Any) -> "Band":
-        row, dtype = _axis(chain).row(node), float_dtype()
-        # From short of `low`, since several lines may lie exactly there.
-        start = jnp.asarray(low, dtype) - jnp.abs(low) * 1e-6 - float(jnp.finfo(dtype).tiny)
-        ends = jnp.stack([start, jnp.asarray(high, dtype)])
-        first, last = jax.vmap(row.find, (0, None))(ends, row.last)
-        return cls(chain, node, first, jnp.minimum(last + 1, row.length) - first)
-
-    @property
-    def most(self) -> int:
-        """A bound on `count` that is known before tracing."""
-        return _axis(self.chain).width
-
-    def __getitem__(self, steps: Array) -> Lines:
-        axis = _axis(self.chain)
-        row, at = axis.row(self.node), self.first + steps
-        nodes, exists = axis.child(self.node, row.clip(at))
-        used = (steps < self.count) & (True if exists is None else exists)
-        return Lines(self.chain, jnp.where(used, row.knot(at, float_dtype()), jnp.nan), nodes, used)
-
-
-def _axis(chain: Chain) -> Axis:
-    axis = chain.links[-1]
-    assert isinstance(axis, Axis)
-    return axis
+    sigma: Array | None
 
 
 @compiled
-def deposit(chain: Chain, edges: Array, sigma: Array | None) -> list[Array]:
-    """Each column's lines in bins. `sigma` is None, one width, or one for each node."""
+def deposit(chain: Chain, edges: Array, sigma: Array | None, doppler: Array | None) -> list[Array]:
+    """Each column's lines in bins."""
     edges = edges.astype(float_dtype())
-
-    def binned(lines: Lines) -> list[Array]:
-        widths: Any = (
-            0 if sigma is None else take(sigma.ravel(), lines.nodes) if sigma.ndim else sigma
-        )
-
-        def of_column(strengths: Array) -> Array:
-            if strengths.ndim > 1:
-                return jax.vmap(of_column, in_axes=-1, out_axes=-1)(strengths)
-            return kernel.deposit(lines.positions, strengths, edges, widths)
-
-        return [of_column(lines[name]) for name in chain.form.names]
+    if doppler is not None:
+        doppler = doppler.astype(edges.dtype)
+    elif sigma is None:
+        edges = lax.stop_gradient(edges)
+    unbound = replace(chain, fixed={}, summed={})
 
     def of_row(node: Array) -> list[Array]:
-        ends = (edges[0], edges[-1]) if sigma is None else (-math.inf, math.inf)
-        band = Band.of(chain, node, *ends)
-        return sum_over_chunks(lambda steps: binned(band[steps]), band.count, band.most, CHUNK)
+        columns = _with_slopes((FLUX,))(LineRow(unbound, node, sigma), edges, doppler)
+        return [column[FLUX] for column in columns]
 
     # Lines have no height for a number to stand for; but zero plainly means none.
-    how = Walk(of_row, lambda fill: [math.nan if fill else 0.0] * len(chain.values))
+    return over_rows(chain, Walk(of_row, lambda fill: [fill and math.nan] * len(chain.values)))
 
-    def blended(chain: Chain, point: Point) -> list[Array]:
-        return walk(chain, len(chain.links) - 1, point, how)
 
-    return at_each_point(chain, {}, lambda point: total(chain, point, blended))
+def _binned(
+    terms: tuple[Term, ...], source: LineRow, edges: Array, doppler: Array | None, reversible: bool
+) -> Terms:
+    chain, node, sigma = source
+    axis, row = chain.last, chain.last.row(node)
+    # A row pays for whole chunks, and each chunk for all the edges.
+    size = power_of_two(len(axis.knots) // len(axis.lengths)) // 2
+    size = min(max(size, SMALLEST_CHUNK), LARGEST_CHUNK)
+    widest = _widest(axis, node, sigma, size) if sigma is not None and sigma.ndim else sigma
+    low, high = lines.sources(edges[0], edges[-1], widest, doppler)
+    first, count = _around(row, low, high)
+
+    def of_chunk(steps: Array) -> Terms:
+        nodes, exists = axis.child(node, row.clip(first + steps))
+        positions = row.knot(first + steps, edges.dtype)
+        used = (steps < count) & (True if exists is None else exists)
+        used &= (positions >= low) & (positions < high)  # no other has a say, even if it is NaN
+        positions = jnp.where(used, positions, jnp.nan)
+        widths = sigma if sigma is None or not sigma.ndim else take(sigma.ravel(), nodes)
+
+        def of_strengths(strengths: Array) -> dict[Term, Array]:
+            if strengths.ndim > 1:
+                return jax.vmap(of_strengths, in_axes=-1, out_axes=-1)(strengths)
+            strengths = jnp.where(used, strengths, 0)
+            return lines.deposit(positions, strengths, edges, widths, doppler, terms)
+
+        stored = (
+            take(chain.buffer(k), nodes).astype(edges.dtype) for k in range(len(chain.values))
+        )
+        pairs = zip(chain.form.columns, stored, strict=True)
+        return [of_strengths(exp(values) if column.log else values) for column, values in pairs]
+
+    return sum_over_chunks(of_chunk, count, axis.width, size, reversible)
+
+
+def _widest(axis: Axis, node: Array, sigma: Array, size: int) -> Array:
+    """The greatest `sigma` of a row's lines; infinite if one is not a width."""
+    row, sigma = axis.row(node), lax.stop_gradient(sigma).ravel()
+    steps = jnp.arange(min(size, axis.width), dtype=jnp.int32)
+
+    def widths(first: Any) -> Array:
+        found = take(sigma, axis.child(node, row.clip(first + steps))[0])
+        return jnp.where(found >= 0, found, jnp.inf)
+
+    def widen(chunk: Array, widest: Array) -> Array:
+        return jnp.maximum(widest, widths(chunk * size))
+
+    chunks = lax.div(row.length + (size - 1), jnp.int32(size))
+    return lax.fori_loop(jnp.int32(0), chunks, widen, jnp.zeros_like(widths(0))).max()
+
+
+def _around(row: Row, low: Array, high: Array) -> tuple[Array, Array]:
+    """The start and length of a stretch that has all of a row's lines from `low` to `high`."""
+    # A few lines too many cost less than the steps of a search.
+    stride = lax.div(row.length, jnp.int32(SAMPLES)) + 1
+    samples = row.knot(stride * jnp.arange(1, SAMPLES + 1, dtype=jnp.int32), low.dtype)
+    before, within = jnp.stack([samples < low, samples <= high]).sum(1, jnp.int32)
+    first = jnp.minimum(stride * before, row.length)
+    return first, jnp.minimum(stride * (within + 1), row.length) - first
+
+
+def _with_slopes(terms: tuple[Term, ...]) -> Any:
+    return with_jvp(partial(_binned, terms, reversible=False), partial(_slopes, terms))
+
+
+def _slopes(terms: tuple[Term, ...], primals: Any, tangents: Any) -> Any:
+    """The flux below an edge depends on no other edge, and `doppler` is one number.
+
+    So where only those move, the pass that bins the lines finds every slope too, and a gradient
+    does not go back over them. The slopes of terms are further terms, so this serves every order.
+    """
+    (_, edges, doppler), (of_lines, of_edges, of_doppler) = primals, tangents
+    if jax.tree.leaves(of_lines):
+        return jvp_of_moving(partial(_binned, terms, reversible=True), primals, tangents)
+    changes = {} if of_edges is None else {(1, 0): of_edges}
+    if of_doppler is not None:
+        unit = lines.doppler_unit(doppler)
+        changes[0, 1] = (finite_or(doppler) / unit * (of_doppler / unit))[None]
+    needed = {*terms, *((k + i, m + j) for k, m in terms for i, j in changes)}
+    columns = _with_slopes(tuple(sorted(needed)))(*primals)
+
+    def change(column: dict[Term, Array], k: int, m: int) -> Array:
+        trailing = column[FLUX].shape[1:]
+        parts = (column[k + i, m + j] * led_by(c, len(trailing)) for (i, j), c in changes.items())
+        at_edges = sum(parts, jnp.zeros_like(column[FLUX], shape=(len(edges), *trailing)))
+        return jnp.diff(at_edges, axis=0) if (k, m) == FLUX else at_edges
+
+    values = [{term: column[term] for term in terms} for column in columns]
+    return values, [{term: change(column, *term) for term in terms} for column in columns]

@@ -1,15 +1,15 @@
 """Point lookups."""
 
 import math
-from typing import Any
+from functools import partial
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._host import float_dtype
-from tabulax._kernels.compiled import compiled
+from tabulax._kernels.derivatives import jvp_of_moving, with_jvp
 from tabulax._kernels.search import take
 from tabulax._kernels.smooth import exp, with_slope
 from tabulax._table.chain import Chain
@@ -52,33 +52,19 @@ def _from_log(chain: Chain, logs: Array) -> Array:
     return values
 
 
-def _evaluate(chain: Chain, queries: Point, sloped: bool) -> list[Array]:
+def _evaluate(chain: Chain, queries: Point, *, sloped: bool) -> list[Array]:
     return at_each_point(chain, queries, lambda point: values_at(chain, point, sloped))
 
 
 # Slopes need more neighbours and more care than values, so only a derivative pays for them.
-@eqx.filter_custom_jvp
-def _lookup(arguments: tuple[Chain, Point]) -> list[Array]:
-    return _evaluate(*arguments, sloped=False)
-
-
-@_lookup.def_jvp
-def _lookup_jvp(primals: Any, tangents: Any) -> Any:
-    slopes, (arguments,) = tangents[0], primals
-    # Only leaves that move are differentiated; equinox marks the others' tangents with None.
-    moves = jax.tree.map(lambda _, slope: slope is not None, arguments, slopes)
-    moving, still = eqx.partition(arguments, moves)
-
-    def evaluate(moved: Any) -> list[Array]:
-        chain, queries = eqx.combine(moved, still)
-        return _evaluate(chain, queries, sloped=True)
-
-    return jax.jvp(evaluate, (moving,), (slopes,))
+_lookup = with_jvp(
+    partial(_evaluate, sloped=False), partial(jvp_of_moving, partial(_evaluate, sloped=True))
+)
 
 
 @compiled
 def lookup(chain: Chain, queries: Point) -> list[Array]:
-    return _lookup((chain, queries))
+    return _lookup(chain, queries)
 
 
 @compiled

@@ -13,7 +13,7 @@ from tabulax._host import X64, cast, float_dtype, is_traced, overflows, to_devic
 from tabulax._kernels.guide import build_guide
 from tabulax._ragged.offsets import offsets_of, spans
 from tabulax._table import attrs
-from tabulax._table.axis import FINELY_GUIDED, UNSEARCHED, Axis
+from tabulax._table.axis import FINELY_GUIDED, UNSEARCHED, Axis, Scalars
 from tabulax._table.chain import Chain
 from tabulax._table.contents import Contents, Level, Points
 
@@ -147,7 +147,7 @@ class _Nodes:
 
 def _pack_shared(level: Level, room: Room, parents: _Nodes) -> tuple[Axis, _Nodes]:
     length = len(level.knots)
-    axis = _axis(level, room, _Nodes(length, room.knots), [0], [length], room.knots)
+    axis = _axis(level, room, _Nodes(length, room.knots), length, room.knots)
     nodes = _Nodes(parents.count * length, parents.size * room.knots)
     if parents.scattered is not None or length != room.knots:
         grid = parents.slots[:, None] * room.knots + np.arange(length)
@@ -170,25 +170,23 @@ def _pack_ragged(level: Level, room: Room, parents: _Nodes, layout: str) -> tupl
         nodes = replace(nodes, scattered=spans(starts, lengths))
     else:
         starts, nodes = offsets_of(lengths)[:-1], _Nodes(len(level.knots), room.knots)
-    axis = _axis(level, room, nodes, starts, lengths, room.width)
+    axis = _axis(level, room, nodes, int(lengths.max(initial=0)), room.width)
+    axis = replace(axis, rows=(starts.astype(np.int32), lengths.astype(np.int32)))
     if level.rule.method != "exact":
         return axis, nodes
     every = np.unique(level.knots).astype(axis.knots.dtype)
     return replace(axis, every_label=_Nodes(len(every), room.labels).place(every)), nodes
 
 
-def _axis(level: Level, room: Room, nodes: _Nodes, starts: Any, lengths: Any, width: int) -> Axis:
-    dtype = float_dtype()
+def _axis(level: Level, room: Room, nodes: _Nodes, longest: int, width: int) -> Axis:
+    precision = max(level.precision, np.finfo(float_dtype()).eps)
     return Axis(
         name=level.name,
         rule=level.rule,
         shared=level.lengths is None,
         width=width,
         knots=nodes.place(_device_knots(level, room)),
-        starts=np.asarray(starts, np.int32),
-        lengths=np.asarray(lengths, np.int32),
-        span=np.int32(np.max(lengths, initial=1) - 1),
-        precision=np.asarray(max(level.precision, np.finfo(dtype).eps), dtype),
+        packed=Scalars(longest, max(longest - 1, 0), precision).packed(),
         labels=level.labels,
         consecutive=room.consecutive,
     )
@@ -225,14 +223,14 @@ def _nudge(axis: Axis) -> np.ndarray:
 
 
 def _guided(axis: Axis) -> Axis:
-    if axis.knots.dtype.kind == "f":
-        axis = replace(axis, nudge=_nudge(axis))
-    searched = axis.width > UNSEARCHED and not axis.consecutive and axis.rule.method != "lines"
-    if not searched or axis.knots.dtype.kind != "f":
+    if axis.knots.dtype.kind != "f":
         return axis
+    scalars = axis.scalars._replace(nudge=float(_nudge(axis)))
+    if axis.width <= UNSEARCHED or axis.consecutive or axis.rule.method == "lines":
+        return replace(axis, packed=scalars.packed())
     fine = axis.shared and axis.width <= FINELY_GUIDED
     per_knot = math.ceil(8 * FINELY_GUIDED / axis.width) if fine else 2
     starts, lengths = axis.starts.astype(np.int64), axis.lengths.astype(np.int64)
-    guide, span = build_guide(axis.knots, starts, lengths, per_knot, axis.width, float(axis.nudge))
+    guide, span = build_guide(axis.knots, starts, lengths, per_knot, axis.width, scalars.nudge)
     guide = replace(guide, positions=owned(guide.positions))
-    return replace(axis, guide=guide, span=np.int32(span))
+    return replace(axis, guide=guide, packed=scalars._replace(span=span).packed())

@@ -42,8 +42,7 @@ class Rows:
     @classmethod
     def around(cls, chain: Chain, point: Point) -> "Rows":
         chain, point = lax.stop_gradient((chain, point))
-        axis = chain.links[-1]
-        assert isinstance(axis, Axis)
+        axis = chain.last
         if axis.shared:
             return cls(row_knots(axis, jnp.int32(0))[None], jnp.ones(1, bool), axis.lengths)
         nodes, say = over_labels(chain, point, lambda c, p: contributors(c.links[:-1], p))

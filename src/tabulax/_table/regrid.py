@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError, listing
 from tabulax._host import check_positive, float_dtype, is_traced, precision_of, to_device
-from tabulax._kernels.compiled import compiled
 from tabulax._kernels.stencil import CUBICS
 from tabulax._table import attrs, options
 from tabulax._table.axis import Axis
@@ -48,7 +48,8 @@ def settled(chain: Chain, exactly: bool = False) -> Chain:
     if not shared:
         labelled = axes[0].rule.method == "exact"
         return resample(chain, {}) if labelled else _on_blended_row(chain, axes[0])
-    values = on_mesh(chain, {axis.name: _both_sides(axis) for axis in axes})
+    knots = {k.name: k.knots if k.rule.method == "exact" else _both_sides(k.knots) for k in axes}
+    values = on_mesh(chain, knots)
     links = tuple(replace(axis, children=None) for axis in axes)
     return Chain(links, tuple(values), chain.attrs, _free_form(chain), len(links), chain.room)
 
@@ -62,12 +63,14 @@ def _blend_is_linear(chain: Chain) -> bool:
     return not (logs or unlisted or any(k.rule.method in CUBICS for k in chain.links))
 
 
-def _both_sides(axis: Axis) -> Any:
-    """Queries for a shared axis's knots, with the left side of a jump read from the left."""
-    if axis.rule.method == "exact":
-        return axis.knots
-    knots = axis.knots.astype(float_dtype())
-    before, after = jnp.append(-jnp.inf, knots[:-1]), jnp.append(knots[1:], jnp.inf)
+@compiled
+def _both_sides(knots: Array) -> tuple[Array, Array]:
+    """Queries and anchors for a row's knots, with the left side of a jump read from the left."""
+    knots = knots.astype(float_dtype())
+    # Only just below the first knot, since the rows that it is read from may start earlier.
+    first = jax.lax.stop_gradient(knots[:1])
+    below = first - jnp.maximum(jnp.spacing(jnp.abs(first)), jnp.finfo(first.dtype).tiny)
+    before, after = jnp.append(below, knots[:-1]), jnp.append(knots[1:], jnp.inf)
     return knots, jnp.where(knots == after, before, knots)
 
 
@@ -79,11 +82,8 @@ def _on_blended_row(chain: Chain, axis: Axis) -> Chain:
         raise TableError(f"the table has no row along {axis.name!r} at this point")
     x = np.unique(knots.clip(knots[:, 0].max(), knots[:, -1].min()))
     repeated = (knots[:, 1:] == knots[:, :-1]) & (np.arange(1, axis.width) < lengths[:, None])
-    jumps = np.isin(x, knots[:, 1:][repeated])
-    below = x[:1] - np.maximum(np.spacing(np.abs(x[:1])), np.finfo(x.dtype).tiny)
-    anchors = np.insert(x, np.flatnonzero(jumps), np.append(below, x[:-1])[jumps])
-    x = np.repeat(x, 1 + jumps)
-    values = on_mesh(chain, {axis.name: (x, anchors)})
+    x = np.repeat(x, 1 + np.isin(x, knots[:, 1:][repeated]))
+    values = on_mesh(chain, {axis.name: _both_sides(x)})
     level = Level(axis.name, axis.rule, x, float(axis.precision))
     return pack(Contents((level,), tuple(values), _free_form(chain), attrs.decode(chain.attrs)))
 
@@ -122,7 +122,7 @@ def _free_form(chain: Chain) -> Form:
 def on_mesh(chain: Chain, knots: Point) -> list[Array]:
     """Each column, as stored, on the grid of some knots for each free axis."""
     for name, queries in knots.items():
-        # With anchors, the left side of a jump on a first knot is what clamping gives below it.
+        # The anchor of a jump on a row's first knot lies below the row, and must still be answered.
         if isinstance(queries, tuple):
             chain = chain.with_rule(name, outside="clamp")
 
@@ -164,8 +164,7 @@ def _new_level(chain: Chain, name: str, own: Level | None, knots: Any) -> tuple[
         if own is None or (own.lengths is not None and rule.method != "exact"):
             raise TableError(f"axis {name!r} has no shared knots: give it some, or their number")
         if own.lengths is None and rule.method != "exact":
-            both = _both_sides(replace(link, knots=own.knots))  # type: ignore[arg-type, call-arg]
-            return replace(own, present=None), both
+            return replace(own, present=None), _both_sides(own.knots)
         knots = np.unique(own.knots)
     elif isinstance(knots, int | np.integer) and rule.method != "exact":
         low, high = map(float, bounds(chain, name))

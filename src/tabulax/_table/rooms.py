@@ -38,7 +38,8 @@ def pack_padded(contents: Contents) -> Chain:
 
 
 def pack_like(contents: Contents, chain: Chain) -> Chain:
-    return pack_padded(contents) if chain.room == "padded" else pack(contents)
+    """Pack with the padding of another chain, and with its fixed and summed axes."""
+    return (pack_padded(contents) if chain.room == "padded" else pack(contents)).bound_as(chain)
 
 
 def pack_alike(members: Sequence[Contents]) -> list[Chain]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 from jax import Array
@@ -16,15 +15,19 @@ from tabulax._table import attrs as metadata
 from tabulax._table import binned, edit, invert, knots, line_lists, lookup, regrid, views
 from tabulax._table.chain import Chain
 from tabulax._table.contents import unpack
-from tabulax._table.deposit import as_sigma
+from tabulax._table.deposit import as_doppler, as_sigma
 from tabulax._table.edges import as_edges
 from tabulax._table.exporting import exportable
 from tabulax._table.holes import fill_holes
 from tabulax._table.model import KINDS
 from tabulax._table.options import Method, Outside, Scale
+from tabulax._table.profile import last_axis
 from tabulax._table.queries import as_number, as_queries, by_axis
 from tabulax._table.rooms import pack_like
 from tabulax._table.select import select
+
+if TYPE_CHECKING:
+    from tabulax._table.integrator import Integrator
 
 
 def _as_chain(source: Any) -> Chain:
@@ -116,23 +119,37 @@ class Table(eqx.Module):
             )
         return chain.form.present(binned.integrate(chain, x, y))
 
-    def deposit(self, edges: Any, sigma: Any = 0.0) -> Any:
+    def integrator(self) -> Integrator:
+        """A function that gives what `integrate` does, at a cost that long rows do not add to.
+
+        `t.integrator()(edges, mass=m)` is `t.at(mass=m).integrate(edges)`. It keeps running sums
+        of the values as they are now, so make it once, outside `jit`. The last axis must be
+        linear in method and scale, and the values finite and on a linear scale.
+        """
+        from tabulax._table.integrator import Integrator
+
+        return Integrator._of(self._chain)
+
+    def deposit(self, edges: Any, sigma: Any = 0.0, *, doppler: Any = 0.0) -> Any:
         """Put the lines of the last axis (`method="lines"`) into bins, as `tabulax.deposit` does.
 
         `sigma` is one Gaussian width, an array of them laid out as `values` is, or the name of
-        the column that holds them; that column is then left out of the result. Sharp lines have
-        no gradient with respect to the edges.
+        the column that holds them; that column is then left out of the result. `doppler` is one
+        more width, as a fraction of each line's position: a velocity dispersion over c. The two
+        add in quadrature. Sharp lines have no gradient with respect to the edges.
         """
         chain = self._chain
-        unit = chain.unit(binned.check_closed_form(chain, "deposit").name)
+        unit = chain.unit(last_axis(chain, "deposit").name)
         if isinstance(sigma, str):
             chain, sigma = edit.without_column(chain, sigma, unit)
         else:
             sigma = in_unit(sigma, unit, "sigma")
+        binned.check_closed_form(chain, "deposit")
         nodes = chain.values[0].shape[: chain.node_rank]
         if sigma.shape not in ((), nodes):
             raise TableError(f"sigma must be one number or have shape {nodes}, not {sigma.shape}")
-        return chain.form.present(line_lists.deposit(chain, as_edges(edges, unit), as_sigma(sigma)))
+        widths = as_sigma(sigma), as_doppler(doppler)
+        return chain.form.present(line_lists.deposit(chain, as_edges(edges, unit), *widths))
 
     def invert(self, column: Any, value: Any = None) -> Array:
         """The coordinate on the last axis at which a monotonic column takes a value.
@@ -200,7 +217,9 @@ class Table(eqx.Module):
     def with_values(self, values: Any) -> Self:
         """The same nodes with other values, laid out as `values` is. They may be traced.
 
-        Differentiate through this to get gradients with respect to a table's values.
+        Differentiate through this to get gradients with respect to a table's values. If traced
+        values bring a table its first NaN or infinity, the slope on a knot beside that is wrong:
+        make the table with such values once, outside `jit`.
         """
         return self._holding(edit.with_values(regrid.settled(self._chain, exactly=True), values))
 
@@ -246,8 +265,7 @@ class Table(eqx.Module):
         wanted = by_axis(chain, ranges, named)
         for name in wanted:
             chain.link(name)
-        cut = pack_like(select(unpack(chain), wanted), chain)
-        return self._holding(replace(cut, fixed=chain.fixed, summed=chain.summed))
+        return self._holding(pack_like(select(unpack(chain), wanted), chain))
 
     def resample(self, knots: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
         """The table on a regular grid, with NaN where it has no answer.

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from tabulax._host import float_dtype
+from tabulax._kernels.blend import blend_corners, blend_within
 from tabulax._kernels.passes import materialised, unrepeated
 from tabulax._kernels.smooth import weighted_sum
 from tabulax._kernels.stencil import CUBICS, Stencil
@@ -84,16 +85,20 @@ def _multilinear(
 ) -> list[Array]:
     """All the corners of a cell in one weighted sum, which is far quicker for spectra."""
     sides = np.indices([len(s.positions) for s in stencils]).reshape(len(stencils), -1) > 0
-    nodes, weights = node, jnp.ones(sides.shape[1], float_dtype())
+    nodes = node
     for link, stencil, right in zip(links, stencils, sides, strict=True):
         position = jnp.where(right, stencil.positions[-1], stencil.positions[0])
         nodes = link.child(nodes, position)[0]
-        weights *= 1 if stencil.t is None else jnp.where(right, stencil.t, 1 - stencil.t)
+    t = jnp.array([s.t for s in stencils if s.t is not None], float_dtype())
     blocks = jax.vmap(how.leaf)(nodes)
     rows: Any = [None] * len(blocks)
     if len(nodes) <= _MOST_UNROLLED["values"]:
         rows = zip(*map(how.leaf, jnp.unstack(nodes)), strict=True)
-    results = [weighted_sum(weights, *column) for column in zip(blocks, rows, strict=True)]
+    # Fewer corners are as quick to copy as their slopes are to find, and more are not unrolled.
+    gains = len(nodes) == _MOST_UNROLLED["values"]
+    within = all(link.rule.outside != "extrapolate" for link in links)
+    blend: Any = blend_within if gains and within else blend_corners
+    results = [blend(t, *column) for column in zip(blocks, rows, strict=True)]
     for link, stencil in zip(links[::-1], stencils[::-1], strict=True):
         results = _in_range(link, stencil, results, how)
     return results

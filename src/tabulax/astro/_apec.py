@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tabulax._build import from_grid
 from tabulax._build.curves import Curve, add_curves
 from tabulax._errors import TableError, warn
 from tabulax._host import in_unit
@@ -86,13 +85,12 @@ def read_apec(
         lines = [_within(files.lines(extensions[node]), band) for node in kept]
 
     kT = every[kept]
-    return Plasma._of(
-        temperature_table(kT, blend, outside),
-        continuum_table(kT, continua),
-        line_table(kT, lines),
-        band,
-        attrs,
-    )
+    tables = {
+        "weights": temperature_table(kT, blend, outside),
+        "continuum": continuum_table(kT, continua),
+        "lines": line_table(kT, lines),
+    }
+    return Plasma._from_parts(tables | {"band": band, "blend": blend, "attrs": attrs})
 
 
 def _check_choice(name: str, given: Any, choices: tuple[str, str]) -> None:
@@ -110,8 +108,7 @@ def _check_same_release(coco: Mapping[str, Any], line: Mapping[str, Any]) -> Non
 
 
 def _temperatures_kept(kT: np.ndarray, wanted: Any) -> np.ndarray:
-    nodes = from_grid({"kT": kT}, np.arange(len(kT), dtype=float), units={"kT": "keV"})
-    return np.asarray(nodes.select(kT=wanted).values).astype(int)
+    return np.argmax(np.asarray(temperature_table(kT).select(kT=wanted).values), axis=1)
 
 
 def _band(wanted: Any) -> tuple[float, float]:

@@ -22,6 +22,7 @@ MASSES = {  # in atomic mass units
 ELEMENTS = np.arange(1, len(MASSES) + 1, dtype=np.int32)
 # Those that XSPEC's single abundance scales.
 METALS = np.isin(list(MASSES), ["C", "N", "O", "Ne", "Mg", "Al", "Si", "S", "Ar", "Ca", "Fe", "Ni"])
+POOLS = np.flatnonzero(~METALS), np.flatnonzero(METALS)
 
 
 def as_abundance(abundance: Any) -> Any:

@@ -4,47 +4,53 @@ import abc
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError
 from tabulax._host import as_float, float_dtype, is_traced, to_device
 from tabulax._kernels.bins import ascends, defect
-from tabulax._kernels.compiled import compiled
-from tabulax._kernels.search import take
+from tabulax._kernels.lines import sources
+from tabulax._kernels.passes import every
 from tabulax._kernels.smooth import finite_or
 from tabulax._table import attrs as metadata
 from tabulax._table.edges import as_edges
+from tabulax._table.integrator import Integrator
 from tabulax._table.table import Table
-from tabulax.astro._apec_elements import ELEMENTS, METALS, as_abundance, per_element
+from tabulax.astro._apec_elements import MASSES, POOLS, as_abundance, per_element
 from tabulax.astro._apec_files import PER_NORM
-from tabulax.astro._apec_lines import line_flux, sources
-from tabulax.astro._apec_pooled import pooled_flux, pooled_table
+from tabulax.astro._apec_tables import ATOMIC_MASS, LIGHT, pooled_continuum, pooled_lines
 from tabulax.astro._base import Described, positive
 
 FLOOR = 1e-40 * PER_NORM  # added to a bin before its logarithm is taken, as PyAtomDB does
 
-# The spectra at some nodes of the grid: each element's or, if pooled, a list of each part's.
-AtNodes = Callable[[Array, bool], Any]
+# The spectra at some nodes of the temperature grid: each element's, or else each pool's.
+AtNodes = Callable[[Array, bool], Array]
 
 
 class _OverTemperatures(Described):
     """Spectra at a grid of temperatures, and how they are blended."""
 
-    _places: Table
+    _weights: Table
+    _blend: str = eqx.field(static=True)
 
     @property
     def temperatures(self) -> Array:
         """The grid's temperatures, in keV."""
-        return self._places.knots("kT")
+        return self._weights.knots("kT")
 
     @abc.abstractmethod
     def _summary(self) -> str: ...
 
+    def _parts(self) -> dict[str, Any]:
+        return {"weights": self._weights, "blend": self._blend, "attrs": dict(self.attrs)}
+
     def __repr__(self) -> str:
-        if is_traced(self) or self._places._chain.batch_shape:
+        if is_traced(self) or self._attrs.ndim > 1:
             return f"{type(self).__name__}(...)"
         kT = np.asarray(self.temperatures)
         grid = f"{len(kT)} temperatures from {kT[0]:.3g} to {kT[-1]:.3g} keV"
@@ -52,17 +58,18 @@ class _OverTemperatures(Described):
 
     def _blended(self, at_nodes: AtNodes, kT: Array, abundance: Array) -> tuple[Array, Array]:
         """The spectrum at a temperature, and whether the grid has an answer there."""
-        axis: Any = self._places._chain.links[0]
-        around = axis.locate(0, kT, False)
-        nodes, weights = jnp.stack(around.positions), [1 - around.t, around.t]
-        if axis.rule.log:
-            flux = _mixed(per_element(abundance), _geometric_mean(weights, at_nodes(nodes, False)))
-        elif abundance.ndim:
-            flux = _mixed(abundance, _between(weights, at_nodes(nodes, False)))
+        weights = self._weights(kT)
+        last = len(weights) - 1
+        first = jnp.minimum(jnp.argmax(weights > 0).astype(jnp.int32), max(last - 1, 0))
+        nodes, share = jnp.stack([first, jnp.minimum(first + 1, last)]), finite_or(weights[first])
+        shares = jnp.stack([share, 1 - share])
+        if self._blend == "log":
+            flux = _mixed(per_element(abundance), _geometric_mean(shares, at_nodes(nodes, False)))
         else:
-            rest, metals = at_nodes(nodes, True)
-            flux = _between(weights, rest + abundance * metals)
-        return flux, around.answered
+            pooled = not abundance.ndim
+            groups = jnp.stack([jnp.ones_like(abundance), abundance]) if pooled else abundance
+            flux = _mixed(jnp.outer(shares, groups), at_nodes(nodes, pooled))
+        return flux, every(~jnp.isnan(weights))
 
 
 class Plasma(_OverTemperatures):
@@ -70,9 +77,8 @@ class Plasma(_OverTemperatures):
 
     _kind: ClassVar[str] = "apec"
 
-    _continuum: Table
-    _pooled: Table
-    _lines: Table
+    _elements: tuple[Integrator, Table]  # the continuum and the lines
+    _pools: tuple[Integrator, Table]
     _band: Array  # the rest energies that were read
 
     def __call__(
@@ -124,60 +130,63 @@ class Plasma(_OverTemperatures):
         with jax.ensure_compile_time_eval():
             nodes = np.arange(len(self.temperatures), dtype=np.int32)
             spectra = np.stack([_each_element(self, node, *frame) for node in nodes])
-        return BinnedPlasma._of(self._places, spectra, frame[0], self.attrs | fixed)
+        own = {"spectra": spectra, "edges": frame[0], "attrs": self.attrs | fixed}
+        return BinnedPlasma._from_parts(super()._parts() | own)
 
     def _rest_frame(self, edges: Array, redshift: Array, velocity: Any) -> tuple[AtNodes, Any, Any]:
         """The spectra at the source, the stretch 1 + z, and the bins that have an answer."""
         known = (redshift > -1) & jnp.isfinite(redshift) & ascends(edges)
         if velocity is not None:
             known &= jnp.isfinite(velocity)
-        turbulence = None if velocity is None else finite_or(velocity) ** 2 / 2
+        doppler = None if velocity is None else jnp.abs(finite_or(velocity)) / LIGHT
         stretch = 1 + jnp.where(known, redshift, 0)
         edges = jnp.where(known, edges, 0)
         edges = finite_or(edges) * stretch + defect(edges)  # an infinite edge has no slope
         hottest, band = _cast(self.temperatures[-1], self._band)
-        low, high = sources(edges[:-1], edges[1:], hottest, turbulence)
+        low, high = _sources(edges[:-1], edges[1:], hottest, doppler)
         known &= (low >= band[0]) & (high <= band[1])
 
-        def continua(kT: Array) -> Array:
-            return self._continuum.at(kT=kT, Z=ELEMENTS).integrate(edges)
-
-        def at_nodes(nodes: Array, pooled: bool) -> Any:
-            groups = tuple(map(int, METALS if pooled else ELEMENTS - 1))
-            lines = line_flux(self._lines, groups, nodes, edges, turbulence)
+        def at_nodes(nodes: Array, pooled: bool) -> Array:
             if pooled:
-                parts = pooled_flux(self._pooled, nodes, edges)
-                return [continuum + lines[:, k] for k, continuum in enumerate(parts)]
-            return lines + lax.map(continua, take(self.temperatures, nodes))
+                continuum, lines = self._pools
+                rows = {"node": nodes[:, None], "pool": lines.knots("pool")[None, :]}
+                smooth = continuum(edges, node=nodes).swapaxes(1, 2)
+            else:
+                continuum, lines = self._elements
+                rows = {"kT": self.temperatures[nodes][:, None], "Z": lines.knots("Z")[None, :]}
+                smooth = continuum(edges, rows)
+            return smooth + _lines_in_bins(lines, rows, edges, doppler)
 
         return at_nodes, stretch, known
 
     def _summary(self) -> str:
         low, high = np.asarray(self._band)
         band = "" if np.isinf([low, high]).all() else f" from {max(low, 0):.3g} to {high:.3g} keV"
-        return f"{np.count_nonzero(np.asarray(self._lines.values['flux'])):,} lines{band}"
+        return f"{np.count_nonzero(np.asarray(self._elements[1].values['flux'])):,} lines{band}"
 
     def _parts(self) -> dict[str, Any]:
-        tables = {"places": self._places, "continuum": self._continuum, "lines": self._lines}
-        return tables | {"band": self._band, "attrs": dict(self.attrs)}
+        tables = {"continuum": self._elements[0].table, "lines": self._elements[1]}
+        return super()._parts() | tables | {"band": self._band}
 
     @classmethod
     def _selected_parts(cls, read: Callable[..., Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
-        places = read("places", wanted)
-        kT = np.asarray(places.knots("kT"))
+        weights = read("weights", wanted)
+        kT = np.asarray(weights.knots("kT"))
         tables = {name: read(name, {"kT": (kT[0], kT[-1])}) for name in ("continuum", "lines")}
-        return tables | {"places": places.with_values(np.arange(len(kT), dtype=kT.dtype))}
+        return tables | {"weights": weights.with_values(np.eye(len(kT), dtype=kT.dtype))}
 
     @classmethod
     def _from_parts(cls, parts: dict[str, Any]) -> Self:
-        return cls._of(**parts)
-
-    @classmethod
-    def _of(
-        cls, places: Table, continuum: Table, lines: Table, band: Any, attrs: Mapping[str, Any]
-    ) -> Self:
-        text, band = to_device((metadata.encode(attrs), np.asarray(band, float_dtype())))
-        return cls(text, places, continuum, pooled_table(continuum), lines, band)
+        continuum, lines = parts["continuum"], parts["lines"]
+        text, band = metadata.encode(parts["attrs"]), np.asarray(parts["band"], float_dtype())
+        return cls(
+            _attrs=to_device(text),
+            _weights=parts["weights"],
+            _blend=parts["blend"],
+            _elements=(continuum.integrator(), lines),
+            _pools=(pooled_continuum(continuum).integrator(), pooled_lines(lines)),
+            _band=to_device(band),
+        )
 
 
 class BinnedPlasma(_OverTemperatures):
@@ -191,33 +200,27 @@ class BinnedPlasma(_OverTemperatures):
 
     edges: Array
     _spectra: Array  # (temperatures, elements, bins), with NaN in a bin that has no answer
-    _pooled: Array  # the same, added up into the metals that one abundance scales and the rest
+    _pools: Array  # the same, added up into the metals that one abundance scales and the rest
 
     def __call__(self, kT: Any = 1.0, abundance: Any = 1.0, norm: Any = 1.0) -> Array:
         """Photons/cm²/s in each bin. The parameters are those of `Plasma`."""
         return _binned_spectrum(self, *_parameters(kT, abundance, norm))
 
-    def _at_nodes(self, nodes: Array, pooled: bool) -> Any:
-        spectra = finite_or(*_cast(take(self._pooled if pooled else self._spectra, nodes)))
-        return jnp.unstack(spectra, axis=1) if pooled else spectra
+    def _at_nodes(self, nodes: Array, pooled: bool) -> Array:
+        return finite_or(*_cast((self._pools if pooled else self._spectra)[nodes]))
 
     def _summary(self) -> str:
         return f"{len(self.edges) - 1} bins"
 
     def _parts(self) -> dict[str, Any]:
-        arrays = {"spectra": self._spectra, "edges": self.edges}
-        return arrays | {"places": self._places, "attrs": dict(self.attrs)}
+        return super()._parts() | {"spectra": self._spectra, "edges": self.edges}
 
     @classmethod
     def _from_parts(cls, parts: dict[str, Any]) -> Self:
-        return cls._of(**parts)
-
-    @classmethod
-    def _of(cls, places: Table, spectra: Any, edges: Any, attrs: Mapping[str, Any]) -> Self:
-        edges, spectra = (np.array(array, float_dtype()) for array in (edges, spectra))
-        pooled = np.stack([spectra[:, part].sum(axis=1) for part in (~METALS, METALS)], axis=1)
-        text, *arrays = to_device((metadata.encode(attrs), edges, spectra, pooled))
-        return cls(text, places, *arrays)
+        edges, spectra = (np.array(parts[name], float_dtype()) for name in ("edges", "spectra"))
+        pools = np.stack([spectra[:, pool].sum(axis=1) for pool in POOLS], axis=1)
+        text, *arrays = to_device((metadata.encode(parts["attrs"]), edges, spectra, pools))
+        return cls(text, parts["weights"], parts["blend"], *arrays)
 
 
 def _frame(edges: Any, redshift: Any, velocity: Any) -> tuple[Any, Any, Any]:
@@ -240,19 +243,36 @@ def _number(value: Any, what: str, unit: str | None = None) -> Any:
     return number
 
 
-def _mixed(abundances: Array, spectra: Array) -> Array:
-    return jnp.tensordot(abundances, spectra, 1, precision="highest")
+def _mixed(weights: Array, spectra: Array) -> Array:
+    # Over one dimension, the gradient needs no transposed copy of the spectra.
+    rows = spectra.reshape(weights.size, *spectra.shape[weights.ndim :])
+    return jnp.tensordot(weights.ravel(), rows, 1, precision="highest")
 
 
-def _between(weights: list[Array], spectra: Array) -> Array:
-    """Written out, a sum of two is far quicker than a product of arrays."""
-    first, second = jnp.unstack(spectra)
-    return weights[0] * first + weights[1] * second
-
-
-def _geometric_mean(weights: list[Array], spectra: Array) -> Array:
+def _geometric_mean(weights: Array, spectra: Array) -> Array:
     logs = jnp.log1p(jnp.maximum(spectra, 0) / FLOOR)
-    return FLOOR * jnp.expm1(_between(weights, logs))
+    return FLOOR * jnp.expm1(_mixed(weights, logs))
+
+
+def _lines_in_bins(lines: Table, rows: dict[str, Array], edges: Array, doppler: Any) -> Array:
+    def of_row(row: dict[str, Array]) -> Array:
+        if doppler is None:
+            return lines["flux"].at(row).deposit(edges)
+        return lines.at(row).deposit(edges, "thermal", doppler=doppler)
+
+    # One row at a time: side by side, each would take as long as the longest.
+    shape = jnp.broadcast_shapes(*(label.shape for label in rows.values()))
+    listed = {name: jnp.broadcast_to(label, shape).ravel() for name, label in rows.items()}
+    return lax.map(of_row, listed).reshape(*shape, -1)
+
+
+def _sources(low: Array, high: Array, kT: Array, doppler: Array | None) -> tuple[Array, Array]:
+    """The least and greatest energy of a line whose wings can reach from `low` to `high`."""
+    if doppler is None:
+        return low, high
+    widest = jnp.sqrt(kT / (MASSES["H"] * ATOMIC_MASS) + doppler**2)
+    least, greatest = sources(low, high, None, widest)
+    return jnp.maximum(least, 0), greatest
 
 
 def _cast(*arrays: Any) -> Any:
@@ -278,4 +298,4 @@ def _each_element(plasma: Plasma, node: Array, *frame: Any) -> Array:
 def _binned_spectrum(plasma: BinnedPlasma, *parameters: Any) -> Array:
     kT, abundance, norm = _cast(*parameters)
     flux, on_grid = plasma._blended(plasma._at_nodes, kT, abundance)
-    return jnp.where(on_grid & ~jnp.isnan(plasma._pooled[0, 0]), norm * flux, jnp.nan)
+    return jnp.where(on_grid & ~jnp.isnan(plasma._pools[0, 0]), norm * flux, jnp.nan)

@@ -14,8 +14,8 @@ from tabulax._table import attrs as metadata
 from tabulax._table.model import Model
 
 
-class Described(Model, eqx.Module):
-    """A model with attrs of its own, held in a leaf as a table's are."""
+class WithAttrs(Model):
+    """A model with attrs of its own, held as bytes as a table's are."""
 
     _attrs: Any
 
@@ -23,6 +23,12 @@ class Described(Model, eqx.Module):
     def attrs(self) -> dict[str, Any]:
         """The source file, and what its header says that it describes."""
         return metadata.ReadOnly(metadata.decode(self._attrs))
+
+
+class Described(WithAttrs, eqx.Module):
+    """An Equinox module whose attrs are a leaf."""
+
+    _attrs: Any
 
 
 def positive(data: Any, what: str, above: float = 0) -> Any:

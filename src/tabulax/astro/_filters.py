@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 
 from tabulax._build import from_rows
+from tabulax._compiled import compiled
 from tabulax._errors import TableError, listing
 from tabulax._host import as_float, cast, convert, float_dtype, to_device
 from tabulax._io.formats import as_path, open_tree
 from tabulax._io.guards import Budget
 from tabulax._io.source import Node, natural_order
-from tabulax._kernels.compiled import compiled
 from tabulax._table.edges import as_edges
 from tabulax._table.model import Model
 from tabulax._table.table import Table

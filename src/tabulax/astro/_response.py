@@ -1,7 +1,7 @@
 """An instrument's response: photons in energy bins to counts in channels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._host import cast, float_dtype, to_device
 from tabulax._kernels import tiles
-from tabulax._kernels.compiled import compiled
 from tabulax._table import attrs as metadata
-from tabulax._table.model import Model
-from tabulax.astro._base import along_last
+from tabulax.astro._base import WithAttrs, along_last
 
 
 class Block(NamedTuple):
@@ -28,21 +27,15 @@ class Block(NamedTuple):
 # quarter to the cost of folding through a small matrix.
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Response(Model):
-    """A redistribution matrix with its effective area. `read_response` makes one.
-
-    Attributes:
-        edges: The rising edges of the energy bins, in keV. Evaluate a model on these.
-    """
+class Response(WithAttrs):
+    """A redistribution matrix with its effective area. `read_response` makes one."""
 
     _kind: ClassVar[str] = "response"
 
-    _attrs: Array
-    edges: Array
-    _labels: Array  # each channel's number and energies: one leaf, since each slows every call
-    _area: Array | None  # zero in a bin that reaches no channel; None if it is one throughout
+    _vectors: Array  # the `_VECTORS` end to end: one leaf, since each leaf slows every call
     _matrices: tuple[tiles.Matrix, ...]
     _rows: tuple[Array | None, ...]  # None where a matrix has a row for each bin
+    _sizes: tuple[int, ...] = field(metadata={"static": True})  # of the vectors
 
     def __call__(self, flux: Any) -> Array:
         """The count rate in each channel, in counts/s.
@@ -53,32 +46,49 @@ class Response(Model):
         """
         return _fold(self, along_last(flux, "flux", self._bins, "bin of edges", "cm-2 s-1"))
 
-    @property
-    def _bins(self) -> int:
-        return self.edges.shape[-1] - 1
+    def _vector(self, name: str, dtype: Any = None) -> Array:
+        number = _VECTORS.index(name)
+        start = sum(self._sizes[:number])
+        with jax.ensure_compile_time_eval():  # known numbers stay known under `jit`
+            vector = self._vectors[..., start : start + self._sizes[number]]
+            return vector if dtype is None else vector.astype(dtype)
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        """The source file, and what its header says that it describes."""
-        return metadata.ReadOnly(metadata.decode(self._attrs))
+    def _bins(self) -> int:
+        return self._sizes[0] - 1
+
+    @property
+    def _area(self) -> Array | None:
+        """Zero in a bin that reaches no channel; None if it is one throughout."""
+        area = self._vector("area")
+        return area if area.size else None
+
+    @property
+    def _attrs(self) -> Array:
+        return self._vector("attrs", np.uint8)
+
+    @property
+    def edges(self) -> Array:
+        """The rising edges of the energy bins, in keV. Evaluate a model on these."""
+        return self._vector("edges")
 
     @property
     def channels(self) -> Array:
         """Each channel's number."""
-        return self._labels[..., 0].astype(np.int32)
+        return self._vector("channels", np.int32)
 
     @property
     def e_min(self) -> Array:
         """Each channel's nominal lower energy, in keV."""
-        return self._labels[..., 1]
+        return self._vector("e_min")
 
     @property
     def e_max(self) -> Array:
         """Each channel's nominal upper energy, in keV."""
-        return self._labels[..., 2]
+        return self._vector("e_max")
 
     def __repr__(self) -> str:
-        return f"Response({self._bins} energy bins, {self._labels.shape[-2]} channels)"
+        return f"Response({self._bins} energy bins, {self._sizes[1]} channels)"
 
     def _parts(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _AXES}
@@ -118,24 +128,24 @@ class Response(Model):
             rows.append(None if same else row_of_bin.astype(np.int32))
             seen |= np.bincount(entries.rows, minlength=height)[row_of_bin] > 0
         area = np.where(seen, area, 0).astype(float_dtype())
-        fields = (
-            metadata.encode(attrs),
+        vectors = (
             cast(edges, "the energies"),
-            cast(np.column_stack([channels, e_min, e_max]), "EBOUNDS"),
-            None if (area == 1).all() else area,
-            tuple(matrices),
-            tuple(rows),
+            *cast(np.stack([channels, e_min, e_max]), "EBOUNDS"),
+            area[:0] if (area == 1).all() else area,
+            metadata.encode(attrs),
         )
-        return cls(*to_device(fields))
+        joined, sizes = np.concatenate(vectors, dtype=float_dtype()), tuple(map(len, vectors))
+        return cls(to_device(joined), to_device(tuple(matrices)), to_device(tuple(rows)), sizes)
 
 
 _AXES = ("edges", "channels", "e_min", "e_max")
+_VECTORS = (*_AXES, "area", "attrs")
 _BLOCK = ("rows", "columns", "values", "row_of_bin")
 
 
 @compiled
 def _fold(response: Response, flux: Array) -> Array:
-    photons = flux.astype(np.result_type(flux.dtype, response.edges.dtype))
+    photons = flux.astype(np.result_type(flux.dtype, response._vectors.dtype))
     if response._area is not None:
         area = jnp.broadcast_to(response._area.astype(photons.dtype), flux.shape)
         photons = jnp.where(area != 0, photons, 0) * area

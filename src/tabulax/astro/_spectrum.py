@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._host import cast, to_device
-from tabulax._kernels.compiled import compiled
 from tabulax._kernels.tiles import sum_into
 from tabulax._table import attrs as metadata
 from tabulax.astro._base import Described, along_last

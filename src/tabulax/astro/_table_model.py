@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tabulax._compiled import compiled
 from tabulax._errors import TableError, listing
 from tabulax._host import as_float, cast, float_dtype, is_traced, to_device, unit_of
 from tabulax._io.names import match
-from tabulax._kernels.compiled import compiled
 from tabulax._kernels.rank import rank
 from tabulax._table import attrs as metadata
 from tabulax._table.edges import as_edges, rebin
