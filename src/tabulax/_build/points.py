@@ -15,7 +15,6 @@ from tabulax._build.columns import as_mapping, finish, read_records, sort_record
 from tabulax._build.plan import Options, value_columns
 from tabulax._build.triangulate import triangulate
 from tabulax._core.points import HostPoints, common_options
-from tabulax._core.radial import RadialAxes
 from tabulax._core.resolution import check_resolved
 from tabulax._core.scattered import ScatteredAxes
 from tabulax._kernels.methods import AxisOptions, Exact, Linear
@@ -108,5 +107,5 @@ def points_level(
     log = tuple(options.log for options in by_axis.values())
     common = common_options(by_axis)
     if common.method.is_scattered:
-        return HostPoints(RadialAxes.of(names, common, log, points, len(points)))
+        return HostPoints(common.method.point_axes.of(names, common, log, points))
     return HostPoints(ScatteredAxes(names, common, triangulate(points, names, log, simplices)))

@@ -4,7 +4,7 @@ Such a method makes a result depend on every node of an axis. In terms of coeffi
 needs only four, and radial functions need no solve. A *basis* stands in for the axis in a lookup,
 and reads them.
 
-The last axis always has a basis. An outer axis has one if the axes inside it are a complete grid
+The last axis may always have a basis. An outer axis may if the axes inside it are a complete grid
 with methods that are linear in the values, and its coefficients hold if all values are finite.
 Any other axis is solved for each query, from the results of all its child nodes.
 """
@@ -22,19 +22,13 @@ from tabulax._base.arrays import is_traced
 from tabulax._base.compiled import compiled
 from tabulax._base.precision import float_dtype
 from tabulax._core.axis import Axis
-from tabulax._core.knot_axis import KnotAxis
 from tabulax._core.table_data import TableData
-from tabulax._kernels import spline
-from tabulax._kernels.interpolate import blend_hermite, hermite_weights
-from tabulax._kernels.methods import Cubic, segment_ends
-from tabulax._kernels.row_reductions import with_rank
 from tabulax._kernels.safe_math import weighted_sum
-from tabulax._kernels.search import take
-from tabulax._kernels.stencil import Stencil, surround
+from tabulax._kernels.stencil import Stencil
 
 
 @dataclass(frozen=True)
-class _Basis:
+class Basis:
     """As much of an `Axis` as a lookup uses, with a coefficient for each child node."""
 
     axis: Any
@@ -54,123 +48,18 @@ class _Basis:
         return stencil.t
 
 
-class _Hermite(_Basis):
-    """A value and a derivative for each node, which suits ragged rows, jumps and holes."""
-
-    neighbours = 4
-
-    def solve(self, values: Array, finite: bool) -> Array:
-        axis = self.axis
-        if not axis.shared:
-            lasts = axis.starts + axis.lengths - 1
-            spacing = axis.options.spacing(axis.knots.astype(values.dtype), axis.starts, lasts)
-            derivatives = spline.derivatives(spacing, values, finite)
-        elif axis.children is None:
-            derivatives = _along_shared(axis, values, finite)
-        else:
-            present = with_rank(axis.children >= 0, values.ndim)
-            grid = jnp.where(present, take(values, jnp.maximum(axis.children, 0)), jnp.nan)
-            on_grid = _along_shared(axis, grid, finite=False)
-            nodes = jnp.zeros_like(values).at[axis.children]
-            derivatives = nodes.add(on_grid, mode="drop", wrap_negative_indices=False)
-        return jax.lax.collapse(jnp.stack([values, derivatives], axis=1), 0, 2)
-
-    def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:
-        cubic = replace(self.axis, options=replace(self.options, method=Cubic()))
-        stencil = cubic.locate(parent, query, wide)
-        positions = [2 * end + k for end in segment_ends(stencil) for k in (0, 1)]
-        return replace(stencil, positions=positions)
-
-    def child(self, parent: Any, position: Array) -> tuple[Array, Array | None]:
-        if self.complete:
-            return parent * (2 * self.axis.width) + position, None
-        node, exists = self.axis.child(parent, position >> 1)
-        return 2 * node + (position & 1), exists
-
-    def combine(self, stencil: Stencil, values: Sequence[Array], differentiable: bool) -> Array:
-        return blend_hermite(values[::2], values[1::2], stencil.t, stencil.widths, differentiable)
-
-    def weights(self, stencil: Stencil) -> Any:
-        return hermite_weights(stencil.t, stencil.widths)
-
-
-def _along_shared(axis: KnotAxis, values: Array, finite: bool) -> Array:
-    rows = _knots_first(axis, values)
-    return _parents_first(spline.derivatives(_spacing(axis), rows, finite))
-
-
-def _spacing(axis: KnotAxis) -> spline.Spacing:
-    return axis.options.spacing(axis.knots.astype(float_dtype()), 0, axis.row(0).last)
-
-
-def _knots_first(axis: KnotAxis, values: Array) -> Array:
-    return values.reshape(len(values) // axis.width, axis.width, *values.shape[1:]).swapaxes(0, 1)
-
-
-def _parents_first(rows: Array) -> Array:
-    return jax.lax.collapse(rows.swapaxes(0, 1), 0, 2)
-
-
-class _BSpline(_Basis):
-    """Two more coefficients than knots. Derivatives would double a grid's size on each axis."""
-
-    neighbours = 4
-
-    @property
-    def _count(self) -> int:
-        return max(self.axis.width, 2) + 2
-
-    def solve(self, values: Array, finite: bool) -> Array:
-        row, rows = self.axis.row(0), _knots_first(self.axis, values)
-        centred = spline.b_spline_coefficients(_spacing(self.axis), rows)
-        positions = jnp.arange(-1, self._count - 1, dtype=jnp.int32)
-        if self.options.wraps:
-            return _parents_first(take(centred, positions % jnp.maximum(row.last, 1)))
-        # Beyond each end is a coefficient that equals the value there.
-        inside = with_rank(row.clip(positions) == positions, rows.ndim)
-        within, beyond = (take(array, row.clip(positions)) for array in (centred, rows))
-        return _parents_first(jnp.where(inside, within, beyond))
-
-    def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:
-        row, log, outside = self.axis.row(0), self.options.log, self.options.outside
-        near = surround(row, query, self.precision, log=log, outside=outside, before=2, after=2)
-        positions = [near.positions[2] + k for k in range(4)]
-        weights = spline.b_spline_weights(near.t, near.widths)
-        return Stencil(positions, near.defined, near.outside, weights)
-
-    def child(self, parent: Any, position: Array) -> tuple[Array, None]:
-        return parent * self._count + position, None
-
-
-class _Radial(_Basis):
-    """A coefficient for each basis function."""
-
-    complete = True
-
-    def solve(self, values: Array, finite: bool) -> Array:
-        return self.axis.solve(values)
-
-    def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:
-        stencil = self.axis.locate(parent, query, wide)
-        return replace(stencil, positions=jnp.arange(len(stencil.t), dtype=jnp.int32))
-
-
 def is_local(axis: Any) -> bool:
     """Tell whether an axis or a basis has weights that need no solve."""
-    return isinstance(axis, _Basis) or axis.options.method.is_local
+    return isinstance(axis, Basis) or axis.options.method.is_local
 
 
-def _bases(axes: Sequence[Axis], finite: bool) -> dict[int, _Basis]:
+def _bases(axes: Sequence[Axis], finite: bool) -> dict[int, Basis]:
     """Choose the axes that have a basis, from the last one outward."""
-    bases: dict[int, _Basis] = {}
+    bases: dict[int, Basis] = {}
     for depth, axis in reversed(list(enumerate(axes))):
         method = axis.options.method
-        if method.is_scattered:
-            if finite:
-                bases[depth] = _Radial(axis)
-        elif not method.is_local:
-            outer_grid = axis.complete and depth < len(axes) - 1
-            bases[depth] = _BSpline(axis) if outer_grid else _Hermite(axis)
+        if basis := method.basis(axis, depth < len(axes) - 1, finite):
+            bases[depth] = basis
         if not (finite and axis.complete and method.is_linear_in_values):
             break
     return bases
@@ -214,7 +103,7 @@ def _solve_stack(table: TableData) -> tuple[tuple[Array, ...], Array]:
     return _solve(table, _bases(table.axes, True), finite), all_finite
 
 
-def _solve(table: TableData, bases: dict[int, _Basis], finite: bool) -> tuple[Array, ...]:
+def _solve(table: TableData, bases: dict[int, Basis], finite: bool) -> tuple[Array, ...]:
     def of_column(index: int) -> Array:
         values = table.buffer(index).astype(float_dtype())
         trailing, parents = values.shape[1:], len(values)

@@ -18,8 +18,6 @@ from tabulax._arrays.coordinates import Coordinate
 from tabulax._base.errors import TableError
 from tabulax._core.alignment import Alignment
 from tabulax._core.knot_axis import KnotAxis
-from tabulax._core.radial import RadialAxes
-from tabulax._core.scattered import ScatteredAxes
 from tabulax._core.table_data import Column, Metadata, TableData
 from tabulax._kernels.block_sparse import Tiles
 from tabulax._kernels.bucket_index import BucketIndex
@@ -105,5 +103,5 @@ def _restored(value: Any) -> Any:
 
 
 _ARRAYS = (Ragged, Padded, NamedArray, Coordinate)
-for _node in (*_ARRAYS, BucketIndex, Mesh, Tiles, KnotAxis, RadialAxes, ScatteredAxes, TableData):
+for _node in (*_ARRAYS, BucketIndex, Mesh, Tiles, KnotAxis, TableData):
     exportable(_node)

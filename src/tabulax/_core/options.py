@@ -13,6 +13,7 @@ import numpy as np
 from tabulax._base.arrays import check_positive, is_traced
 from tabulax._base.errors import TableError, listing
 from tabulax._base.types import MethodOption, OutsideOption, ScaleOption
+from tabulax._core import radial, spline  # noqa: F401  (they add their methods to METHODS)
 from tabulax._core.table_data import Column
 from tabulax._kernels.methods import METHODS, AxisOptions, Method
 

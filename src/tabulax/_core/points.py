@@ -12,13 +12,17 @@ from jax import Array
 
 from tabulax._base.errors import TableError, listing
 from tabulax._core.axis import STATIC, Capacity, NodeSlots
-from tabulax._kernels.methods import AxisOptions, Linear
+from tabulax._core.exporting import exportable
+from tabulax._kernels.methods import METHODS, AxisOptions
 from tabulax._kernels.stencil import Stencil
 
 
 @dataclass(frozen=True)
 class PointAxes(abc.ABC):
-    """Several axes at once, as a table's first: each child node is a scattered point."""
+    """Several axes at once, as a table's first: each child node is a scattered point.
+
+    A method names its subclass as `point_axes`, whose `of(names, options, log, points)` makes one.
+    """
 
     names: tuple[str, ...] = field(metadata=STATIC)
     options: AxisOptions = field(metadata=STATIC)  # its `scale` is not used
@@ -26,6 +30,9 @@ class PointAxes(abc.ABC):
     shared = True
     complete = False
     labels = None
+
+    def __init_subclass__(cls) -> None:
+        exportable(cls)
 
     @property
     @abc.abstractmethod
@@ -48,6 +55,9 @@ class PointAxes(abc.ABC):
     @abc.abstractmethod
     def contributes(self, stencil: Stencil) -> Any:
         """See `Axis`."""
+
+    def check_values(self, values: np.ndarray, name: str) -> None:  # noqa: B027
+        """Refuse a column that its method cannot hold, given a row of values for each point."""
 
     @property
     def simplices(self) -> np.ndarray | None:
@@ -145,8 +155,9 @@ def common_options(by_name: Mapping[str, AxisOptions]) -> AxisOptions:
     """Return the options that scattered axes share, or refuse options that differ."""
     what = f"the scattered axes {listing(by_name)}"
     method, *other_methods = {options.method for options in by_name.values()}
-    if other_methods or not (method == Linear() or method.is_scattered):
-        raise TableError(f"{what} can only have method 'linear' or 'rbf', and all the same one")
+    known = ["linear", *(name for name, own in METHODS.items() if own.is_scattered)]
+    if other_methods or method.name not in known:
+        raise TableError(f"{what} can only have one of the methods {listing(known)}, all the same")
     outside, *others = {options.outside for options in by_name.values()}
     if others:
         raise TableError(f"{what} have one hull: give them one `outside`")

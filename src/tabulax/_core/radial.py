@@ -4,7 +4,7 @@ The interpolant is a thin-plate spline around each point, plus a plane, on axes 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -15,15 +15,18 @@ from jax.scipy.linalg import lu_solve
 
 from tabulax._base.arrays import to_device
 from tabulax._base.errors import TableError, listing
-from tabulax._base.precision import cast, float_dtype
+from tabulax._base.precision import X64, cast, float_dtype
 from tabulax._core.axis import STATIC, Capacity
+from tabulax._core.coefficients import Basis
 from tabulax._core.points import PointAxes
-from tabulax._kernels.methods import AxisOptions
+from tabulax._core.spline import Spline
+from tabulax._kernels.methods import AxisOptions, Method
 from tabulax._kernels.safe_math import distance, divide, weighted_sum
 from tabulax._kernels.stencil import Stencil
 
 MAX_POINTS = 8192  # a table holds a matrix of this many squared: 0.5 GB in float64
 _MAX_CONDITION = 1e14
+_MAX_ROUNDING = 1e-3  # of the largest value
 
 
 @jax.tree_util.register_dataclass
@@ -45,10 +48,11 @@ class RadialAxes(PointAxes):
         options: AxisOptions,
         log: tuple[bool, ...],
         points: np.ndarray,
-        size: int,
+        size: int = 0,
     ) -> Self:
         """Factorise the system of distinct points (n, d), padded to `size` of them."""
         count, rank = points.shape
+        size = max(size, count)
         if not rank < count <= MAX_POINTS:
             raise TableError(
                 f"method 'rbf' takes from {rank + 1} to {MAX_POINTS:,} points on {rank} axes, not "
@@ -131,6 +135,53 @@ class RadialAxes(PointAxes):
 
     def contributes(self, stencil: Stencil) -> Array:
         return self.real
+
+    def check_values(self, values: np.ndarray, name: str) -> None:
+        """Refuse values whose coefficients are so large that their sum is lost in rounding."""
+        if not np.isfinite(values).all():
+            raise TableError(
+                f"method 'rbf' needs every point's values, but {name!r} is not finite at point "
+                f"{np.argwhere(~np.isfinite(values))[0, 0]}: leave such points out"
+            )
+        sizes = np.abs(values).max(axis=0)
+        scaled = values / np.where(sizes > 0, sizes, 1)
+        coefficients = self.solve(np.pad(scaled, [(0, self.neighbours - len(values)), (0, 0)]))
+        rounding = np.finfo(float_dtype()).eps * np.linalg.norm(coefficients, axis=0).max(initial=0)
+        if not rounding <= _MAX_ROUNDING:
+            remedy = f"use {X64}" if float_dtype() == np.float32 else "drop near-duplicate points"
+            raise TableError(
+                f"the system of method 'rbf' is too ill-conditioned for {float_dtype()}, where "
+                f"rounding would be {rounding:.1e} of the largest value of {name!r}: {remedy}"
+            )
+
+
+class Rbf(Method):
+    """SciPy's `RBFInterpolator`: thin-plate splines around scattered points, and a plane."""
+
+    name = "rbf"
+    point_axes = RadialAxes
+    is_local = False
+    is_linear_in_values = True
+
+    @property
+    def on_knots(self) -> Method:
+        return Spline()
+
+    def basis(self, axis: RadialAxes, outer: bool, finite: bool) -> Basis | None:
+        return _RadialBasis(axis) if finite else None
+
+
+class _RadialBasis(Basis):
+    """A coefficient for each basis function."""
+
+    complete = True
+
+    def solve(self, values: Array, finite: bool) -> Array:
+        return self.axis.solve(values)
+
+    def locate(self, parent: Any, query: Any, wide: bool) -> Stencil:
+        stencil = self.axis.locate(parent, query, wide)
+        return replace(stencil, positions=jnp.arange(len(stencil.t), dtype=jnp.int32))
 
 
 def _basis(xp: Any, scaled: Any, real: Any, place: Any) -> Any:

@@ -1,6 +1,7 @@
 """The interpolation methods, one class for each, and an axis's options.
 
-Operations ask a method what it is like, and never test its name.
+Operations ask a method what it is like, and never test its name. The methods that store
+coefficients work on whole axes, and so are in `_core`.
 """
 
 from collections.abc import Sequence
@@ -13,19 +14,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from tabulax._base.precision import float_dtype
-from tabulax._kernels import spline
 from tabulax._kernels.interpolate import (
     MONOTONE,
     PARABOLIC,
     KnotDerivatives,
     blend,
-    blend_hermite,
     bulges,
-    hermite_bulges,
     parabolic_weights,
 )
 from tabulax._kernels.safe_math import distance, divide
-from tabulax._kernels.search import Row, take
+from tabulax._kernels.search import Row
 from tabulax._kernels.segment_integrals import Piece, polynomial_integral, step_integral
 from tabulax._kernels.spline import Spacing
 from tabulax._kernels.stencil import Stencil, select_label, surround
@@ -43,7 +41,7 @@ class Method:
     name: ClassVar[str]  # as users and saved files spell it
     reach: ClassVar[int] = 0  # how many knots beyond each end of a segment shape it
     is_local: ClassVar[bool] = True  # or else a query reads every node, or their coefficients
-    is_scattered: ClassVar[bool] = False  # it is for scattered points, and not for sorted knots
+    point_axes: ClassVar[Any] = None  # its kind of axis, if it is for scattered points alone
     selects: ClassVar[bool] = False  # a query takes one node's values as they are
     is_label: ClassVar[bool] = False  # the knots name things, with nothing between them
     is_line_list: ClassVar[bool] = False  # the knots are the positions of spectral lines
@@ -59,6 +57,23 @@ class Method:
     def interpolates(self) -> bool:
         """Whether there are values between the knots."""
         return not (self.is_label or self.is_line_list)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether it is for scattered points, and not for sorted knots."""
+        return self.point_axes is not None
+
+    @property
+    def on_knots(self) -> "Method":
+        """The method of a grid that is resampled from this one."""
+        return Linear() if self.is_scattered else self
+
+    def basis(self, axis: Any, outer: bool, finite: bool) -> Any:
+        """Give an axis a `Basis`, if lookups should read stored coefficients in place of values.
+
+        The axis may be an `outer` one, and `finite` promises that all the values are.
+        """
+        return None
 
     def locate(
         self, row: Row, query: Any, options: "AxisOptions", precision: Array, wide: bool
@@ -202,66 +217,6 @@ class Cubic(_LocalCubic):
 
     def weights(self, stencil: Stencil) -> list[Array]:
         return parabolic_weights(stencil.t, stencil.widths)
-
-
-@dataclass(frozen=True)
-class _WholeRow(Stencil):
-    """A stencil of every position in a row."""
-
-    near: Any = None  # the ends of the query's segment, after any one more of a wide stencil
-    spacing: Any = None
-
-
-class Spline(Method):
-    """SciPy's `CubicSpline`, solved for each query. Where it can, a table stores the solution."""
-
-    name = "spline"
-    reach = spline.REACH
-    is_local = False
-    is_linear_in_values = True
-
-    def locate(
-        self, row: Row, query: Any, options: "AxisOptions", precision: Array, wide: bool
-    ) -> Stencil:
-        local = Cubic().locate(row, query, options, precision, wide)
-        positions = row.clip(jnp.arange(max(row.width, 2), dtype=jnp.int32))
-        spacing = options.spacing(row.knot(positions, local.t.dtype), 0, row.last)
-        fields = local.defined, local.outside, local.t, local.widths
-        return _WholeRow(positions, *fields, segment_ends(local), spacing)
-
-    def interpolate(self, stencil: Any, values: Any, differentiable: bool) -> Array:
-        values = jnp.asarray(values)
-        derivatives = spline.derivatives(stencil.spacing, values)
-        near = ([take(array, k) for k in stencil.near] for array in (values, derivatives))
-        return blend_hermite(*near, stencil.t, stencil.widths, differentiable)
-
-    def contributes(self, stencil: Stencil) -> Any:
-        distinct = jnp.diff(stencil.positions, prepend=-1) > 0
-        return self.requires(stencil) | (distinct & (stencil.t != 0) & (stencil.t != 1))
-
-    def requires(self, stencil: Any) -> Any:
-        (left, right), number = stencil.near[-2:], jnp.arange(len(stencil.positions), dtype="int32")
-        return ((number == left) & (stencil.t != 1)) | ((number == right) & (stencil.t != 0))
-
-    def segments(self, spacing: Spacing, values: Array) -> tuple[Array, ...]:
-        ends = values[:-1], values[1:]
-        return *ends, *hermite_bulges(*ends, *spline.end_derivatives(spacing, values))
-
-    def integral(self, piece: Piece, log_x: bool, log_y: bool) -> Array:
-        return polynomial_integral(piece, log_x, log_y)
-
-
-def segment_ends(cubic: Stencil) -> list[Array]:
-    """Drop the outermost neighbours of a local cubic's stencil."""
-    return cubic.positions[1:-1]
-
-
-class Rbf(Method):
-    """SciPy's `RBFInterpolator`: thin-plate splines around scattered points, and a plane."""
-
-    name = "rbf"
-    is_local = False
-    is_scattered = is_linear_in_values = True
 
 
 class Exact(_Selecting):

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tabulax._base.fusion import inlined
 from tabulax._kernels.row_reductions import with_rank
 from tabulax._kernels.safe_math import divide, finite_or
 from tabulax._kernels.search import take
@@ -151,7 +150,7 @@ def b_spline_weights(t: Array, widths: Sequence[Array]) -> list[Array]:
     for degree in (2, 3):
         raised: list[Any] = [0]
         for weight, low, high in zip(weights, knots[3 - degree :], knots[3:], strict=False):
-            share = weight * inlined(1 / (high - low))
+            share = weight * (1 / (high - low))
             raised[-1] += share * (high - t)
             raised.append(share * (t - low))
         weights = raised

@@ -18,6 +18,7 @@ from tabulax._core.knot_axis import KnotAxis
 from tabulax._core.table_data import TableData
 from tabulax._kernels import integrals
 from tabulax._kernels.bins import Cuts, Refined, Segment, is_increasing
+from tabulax._kernels.row_reductions import with_rank
 from tabulax._kernels.safe_math import divide
 from tabulax._kernels.search import take
 from tabulax._ops.lookup import stored_at
@@ -115,10 +116,10 @@ def each_curve(function: Callable[..., Array], *values: Array) -> Array:
     return jax.vmap(partial(each_curve, function), in_axes=-1, out_axes=-1)(*values)
 
 
-def _areas(fill: float, edges: Array, heights: Array | None, trailing: int) -> Any:
+def _areas(fill: float, edges: Array, heights: Array | None, rank: int) -> Any:
     """The integral of a constant over each bin."""
     mean = 1 if heights is None else (heights[1:] + heights[:-1]) / 2
-    return fill and led_by(fill * jnp.diff(edges) * mean, trailing)
+    return fill and with_rank(fill * jnp.diff(edges) * mean, rank)
 
 
 def _of_rows(
@@ -162,7 +163,7 @@ def _of_rows(
         return of_columns(edges)
 
     def filled(fill: float) -> list[Any]:
-        return [_areas(fill, edges, heights, table.buffer(k).ndim - 1) for k in indices]
+        return [_areas(fill, edges, heights, table.buffer(k).ndim) for k in indices]
 
     return walk(table, len(table.axes) - 1, point, Walk(of_row, filled))
 
@@ -231,7 +232,7 @@ def _of_blend(
     # Where the outer axes are out of range, their own `outside` decides.
     how = Walk(
         lambda node: [jnp.where(axis.row(node).length > 0, jnp.zeros_like(sums), jnp.nan)],
-        lambda fill: [_areas(fill, edges, heights, sums.ndim - 1)],
+        lambda fill: [_areas(fill, edges, heights, sums.ndim)],
         differentiable=False,
     )
     point = jax.lax.stop_gradient(point)
@@ -258,7 +259,3 @@ def _work(table: TableData, size: int) -> int:
     labels = math.prod(len(labels) for labels, _ in table.summed.values())
     curves = sum(math.prod(values.shape[table.node_rank :]) for values in table.values)
     return max(rows * labels * curves * size, 1)
-
-
-def led_by(array: Array, trailing: int) -> Array:
-    return array.reshape(array.shape + (1,) * trailing)

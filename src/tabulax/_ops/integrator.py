@@ -19,8 +19,9 @@ from tabulax._core.table_data import TableData
 from tabulax._kernels import cumulative
 from tabulax._kernels.bins import Segment, is_increasing
 from tabulax._kernels.integrals import integrate_outside
+from tabulax._kernels.row_reductions import with_rank
 from tabulax._kernels.search import take
-from tabulax._ops.integrate import check_closed_form, each_curve, led_by, over_rows
+from tabulax._ops.integrate import check_closed_form, each_curve, over_rows
 from tabulax._ops.walk import Walk
 
 
@@ -44,7 +45,8 @@ def with_cumulative_sums(table: TableData) -> TableData:
 
     values = list(map(with_sums, table.metadata.names, host.flat_values))
     finite = replace(host, metadata=replace(host.metadata, has_nonfinite=False))
-    return pack_like(finite.with_nodes(host.axes, values), table)
+    packed = pack_like(finite.with_nodes(host.axes, values), table)
+    return replace(packed, coefficients=(), all_finite=None)  # which only lookups read
 
 
 def _check_straight(table: TableData) -> None:
@@ -102,6 +104,6 @@ def integrate_cumulative(table: TableData, edges: Array) -> list[Array]:
         return integrate_outside(axis.options, False, ends, edges)
 
     def filled(fill: float) -> list[Any]:
-        return [fill and led_by(fill * jnp.diff(edges), b.ndim - 2) for b in buffers]
+        return [fill and with_rank(fill * jnp.diff(edges), b.ndim - 1) for b in buffers]
 
     return over_rows(table, Walk(of_row, filled), len(edges))

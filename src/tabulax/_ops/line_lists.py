@@ -21,12 +21,13 @@ from tabulax._core.table_data import TableData
 from tabulax._kernels import lines
 from tabulax._kernels.chunks import sum_over_chunks
 from tabulax._kernels.lines import FLUX, SHARP, Term
+from tabulax._kernels.row_reductions import with_rank
 from tabulax._kernels.safe_math import exp, finite_or
 from tabulax._kernels.search import Row, take
 from tabulax._ops.deposit import as_sigma
 from tabulax._ops.edges import as_edges
 from tabulax._ops.edit import without_column
-from tabulax._ops.integrate import check_closed_form, each_curve, led_by, over_rows
+from tabulax._ops.integrate import check_closed_form, each_curve, over_rows
 from tabulax._ops.profile import last_axis
 from tabulax._ops.walk import Walk
 
@@ -193,9 +194,9 @@ def _jvp(terms: tuple[Term, ...], primals: Any, tangents: Any) -> Any:
     def change(column: dict[Term, Array], k: int, m: int) -> Array:
         if (k, m) == SHARP:
             return jnp.zeros_like(column[SHARP])
-        trailing = column[FLUX].shape[1:]
-        parts = (column[k + i, m + j] * led_by(c, len(trailing)) for (i, j), c in changes.items())
-        at_edges = sum(parts, jnp.zeros_like(column[FLUX], shape=(len(edges), *trailing)))
+        shape = (len(edges), *column[FLUX].shape[1:])
+        parts = (column[k + i, m + j] * with_rank(c, len(shape)) for (i, j), c in changes.items())
+        at_edges = sum(parts, jnp.zeros_like(column[FLUX], shape=shape))
         return jnp.diff(at_edges, axis=0) if (k, m) == FLUX else at_edges
 
     values = [{term: column[term] for term in terms} for column in columns]

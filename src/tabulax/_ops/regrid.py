@@ -22,7 +22,7 @@ from tabulax._core.knot_axis import HostKnots, KnotAxis
 from tabulax._core.pack import pack
 from tabulax._core.resolution import check_resolved
 from tabulax._core.table_data import Metadata, TableData
-from tabulax._kernels.methods import AxisOptions, Spline
+from tabulax._kernels.methods import AxisOptions
 from tabulax._ops import matching
 from tabulax._ops.bounds import bounds
 from tabulax._ops.lookup import stored_at, values_at
@@ -145,8 +145,7 @@ def _one_row(table: TableData, knots: np.ndarray, values: list[Any]) -> TableDat
 def _options_on(table: TableData, name: str, knots: np.ndarray) -> AxisOptions:
     """Give an axis's options for new knots. They stay periodic only if they span its period."""
     own = table.axis(name).options_of(name)
-    if own.method.is_scattered:
-        return replace(own, method=Spline())
+    own = replace(own, method=own.method.on_knots)
     if not own.wraps:
         return own
     axis = table.knot_axes[name]

@@ -33,9 +33,9 @@ def is_multilinear(table: TableData) -> bool:
 
 
 def _straightened(table: TableData) -> TableData:
-    """Make outer splines linear. Where rows share their knots, the nearest tell as much as all."""
-    splines = [a for a in table.knot_axes.values() if not a.options.method.is_local]
-    linear = {a.name: replace(a, options=replace(a.options, method=Linear())) for a in splines}
+    """Make outer axes local. Where rows share their knots, the nearest tell as much as all."""
+    wide = [a for a in table.knot_axes.values() if not a.options.method.is_local]
+    linear = {a.name: replace(a, options=replace(a.options, method=Linear())) for a in wide}
     return replace(table, axes=tuple(linear.get(axis.name, axis) for axis in table.axes))
 
 

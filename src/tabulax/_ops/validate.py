@@ -1,38 +1,36 @@
 """What a table's options ask of its values. Traced values cannot be checked, and pass."""
 
 from dataclasses import replace
+from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
 
 from tabulax._base.arrays import is_traced
 from tabulax._base.errors import TableError
-from tabulax._base.precision import X64, float_dtype
 from tabulax._core.host_table import HostTable, node_coordinates, node_positions, unpack
-from tabulax._core.radial import RadialAxes
 from tabulax._core.table_data import TableData
 
-# Both are fractions of the largest value.
-_SEAM_TOLERANCE = 1e-6  # which lets through sin(0) and sin(2 pi), even from float32
-_MAX_RBF_ROUNDING = 1e-3
+# Of the largest value. It lets through sin(0) and sin(2 pi), even from float32.
+_SEAM_TOLERANCE = 1e-6
 
 
 def checked(table: TableData) -> TableData:
-    """Return a table, unless its values do not suit a periodic axis or radial functions."""
+    """Return a table, unless its values do not suit a periodic axis or a scattered method."""
     periodic = [depth for depth, axis in enumerate(table.axes) if axis.options.wraps]
-    if not (periodic or isinstance(table.axes[0], RadialAxes)) or is_traced(
-        table.axes, table.values
-    ):
+    scattered = table.axes[0].options.method.is_scattered
+    if not (periodic or scattered) or is_traced(table.axes, table.values):
         return table
+    unbound = replace(table, fixed={}, summed={})
     for member in np.ndindex(table.batch_shape):
         with jax.ensure_compile_time_eval():
-            one = replace(table, fixed={}, summed={})
-            one = jax.tree.map(lambda leaf: leaf[member], one) if member else one  # noqa: B023
+            one = jax.tree.map(itemgetter(member), unbound) if member else unbound
             host = unpack(one)
             for depth in periodic:
                 check_periodic(host, depth)
-            if isinstance(one.axes[0], RadialAxes):
-                _check_radial(one.axes[0], host)
+            if scattered:
+                _check_points(one.axes[0], host)
     return table
 
 
@@ -83,29 +81,10 @@ def _place(places: dict[str, np.ndarray], node: int | np.integer) -> str:
     return ", ".join(f"{name!r}={x[node]:.7g}" for name, x in places.items())
 
 
-def _check_radial(axis: RadialAxes, host: HostTable) -> None:
-    """Refuse values whose coefficients are so large that their sum is lost in rounding."""
+def _check_points(axis: Any, host: HostTable) -> None:
     point, count = node_positions(host.axes)[0], host.counts[1]
+    firsts = np.minimum(np.searchsorted(point, range(count)), len(point) - 1)
     for name, values in zip(host.metadata.names, map(np.asarray, host.flat_values), strict=True):
         if len(host.axes) > 1:  # a row's first value stands for it
-            values = np.nan_to_num(values)[
-                np.minimum(np.searchsorted(point, range(count)), len(point) - 1)
-            ]
-        values = values.reshape(count, -1)
-        if not np.isfinite(values).all():
-            raise TableError(
-                f"method 'rbf' needs every point's values, but {name!r} is not finite at point "
-                f"{np.argwhere(~np.isfinite(values))[0, 0]}: leave such points out"
-            )
-        sizes = np.abs(values).max(axis=0)
-        padded = np.pad(
-            values / np.where(sizes > 0, sizes, 1), [(0, axis.neighbours - count), (0, 0)]
-        )
-        coefficients = np.asarray(axis.solve(padded))
-        rounding = np.finfo(float_dtype()).eps * np.linalg.norm(coefficients, axis=0).max(initial=0)
-        if not rounding <= _MAX_RBF_ROUNDING:
-            remedy = f"use {X64}" if float_dtype() == np.float32 else "drop near-duplicate points"
-            raise TableError(
-                f"the system of method 'rbf' is too ill-conditioned for {float_dtype()}, where "
-                f"rounding would be {rounding:.1e} of the largest value of {name!r}: {remedy}"
-            )
+            values = np.nan_to_num(values[firsts])
+        axis.check_values(values.reshape(count, -1), name)
