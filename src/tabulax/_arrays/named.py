@@ -263,8 +263,8 @@ class NamedArray(Operators, NamedReductions, eqx.Module):
         """Select by position: first in the batch, and then as `isel` does."""
         indices = list(index) if isinstance(index, tuple) else [index]
         dots = [k for k, own in enumerate(indices) if own is Ellipsis]
-        for k in dots[:1]:
-            indices[k : k + 1] = [slice(None)] * (self.ndim - len(indices) + 1)
+        if dots:
+            indices[dots[0] : dots[0] + 1] = [slice(None)] * (self.ndim - len(indices) + 1)
         if len(indices) > self.ndim:
             raise IndexError(f"{len(indices)} indices for an array of {self.ndim} dimensions")
         rank = len(self.batch_shape)

@@ -12,11 +12,7 @@ from tabulax._base.errors import TableError, TableWarning, printable
 from tabulax._cli import convert, demo, info
 
 # Each has `add_parser(subparsers)`, which sets the default `run` to a function of the arguments.
-COMMANDS = [
-    info,
-    convert,
-    demo,
-]
+COMMANDS = (info, convert, demo)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,6 +4,8 @@ import argparse
 import re
 from typing import Any
 
+from tabulax._io.read.request import ROW_KINDS
+
 
 class Names(argparse.Action):
     """Words given apart or joined by commas."""
@@ -46,7 +48,7 @@ def reading_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _rows(text: str) -> Any:
     name, _, kind = text.rpartition(":")
-    if kind in ("offsets", "starts", "ends", "counts") and name:
+    if kind in ROW_KINDS and name:
         return name, kind
     return False if text.lower() == "false" else text
 

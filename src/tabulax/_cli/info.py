@@ -12,20 +12,19 @@ import numpy as np
 import tabulax
 from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError, printable
+from tabulax._base.precision import X64
 from tabulax._cli.flags import add_reading_flags, reading_keywords
 from tabulax._cli.standard_files import astro_call
 from tabulax._cli.suggest import suggest
-from tabulax._io.guards import MemoryLimit, TooBig
+from tabulax._io.guards import TooBig
 from tabulax._io.names import NameIndex
 from tabulax._io.read.columns import all_columns
-from tabulax._io.read.files import Opener
+from tabulax._io.read.files import open_file
 from tabulax._io.read.join import describe_reading
-from tabulax._io.read.request import make_request, text_options
+from tabulax._io.read.request import make_request
 from tabulax._io.read.resolve import Resolver
 from tabulax._io.store.api import holds_doubles, is_ours, load
 from tabulax._io.tree import Columns, Node
-
-_X64 = 'jax.config.update("jax_enable_x64", True)'
 
 
 def add_parser(subparsers: Any) -> None:
@@ -51,15 +50,16 @@ def _report(arguments: argparse.Namespace) -> Iterator[str]:
         yield f"\nRead it with:\n    tx.load({_literal(path)})"
         return
     standard = astro_call(path)
-    opener = _opener(arguments)
-    with opener.open(path) as root:
+    request = make_request(**reading_keywords(arguments))
+    with open_file(path, request) as (root, format_name):
+        title = f"{path}: {format_name}\n"
         try:
-            columns = all_columns(root, opener.request)
+            columns = all_columns(root, request)
         except TooBig as error:
-            yield from (f"{path}: {root.format}\n", *_aligned(_stored(root)))
+            yield from (title, *_aligned(_stored(root)))
             yield f"\nIts rows were not measured: {error}."
             return
-        yield from (f"{path}: {root.format}\n", *_aligned(_described(columns)))
+        yield from (title, *_aligned(_described(columns)))
         guess = None if standard else suggest(root, columns)
     del columns
     if standard:
@@ -68,14 +68,6 @@ def _report(arguments: argparse.Namespace) -> Iterator[str]:
         yield f"\nThis is {kind}. Read it with:\n    {call}"
     else:
         yield _advice(arguments, guess)
-
-
-def _opener(arguments: argparse.Namespace, axes: Any = None, values: Any = None) -> Opener:
-    request = make_request(axes, values, rows=arguments.rows, fill=arguments.fill)
-    text = text_options(
-        request, arguments.names, arguments.skip, arguments.header, arguments.decimal
-    )
-    return Opener(MemoryLimit(arguments.max_bytes), arguments.part, text, request)
 
 
 def _described(columns: Columns) -> Iterator[tuple[str, ...]]:
@@ -91,7 +83,7 @@ def _stored(root: Node) -> Iterator[tuple[str, ...]]:
     yield "column", "type", "unit", "shape"
     for entry in NameIndex(root).entries:
         field = entry.field
-        shape = _shape(field.shape) + " variable-length rows" * field.ragged
+        shape = _shape(field.shape) + (" variable-length rows" if field.ragged else "")
         yield entry.path, field.dtype.name, field.unit or "", shape
 
 
@@ -111,12 +103,12 @@ def _rows(data: Ragged) -> str:
 def _range(values: np.ndarray) -> str:
     if values.dtype.kind == "U":
         labels = list(dict.fromkeys(values.ravel().tolist()))
-        return ", ".join(labels[:3])[:60] + ", ..." * (len(labels) > 3)
+        return ", ".join(labels[:3])[:60] + (", ..." if len(labels) > 3 else "")
     if values.dtype.kind not in "iuf":
         return ""
     missing = np.count_nonzero(np.isnan(values))
     span = f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g}" if missing < values.size else ""
-    return span + f" ({missing} missing)" * bool(missing)
+    return f"{span} ({missing} missing)" if missing else span
 
 
 def _aligned(rows: Iterator[tuple[str, ...]]) -> list[str]:
@@ -138,12 +130,12 @@ def _advice(arguments: argparse.Namespace, guess: tuple[list[str], list[str]] | 
         except TableError as error:
             lead = f"The likeliest axes, {guess[0]}, are refused ({error})"
             continue
-        opener = _opener(arguments, *guess)
-        with opener.open(path) as root, warnings.catch_warnings(action="ignore"):
-            reading = describe_reading(Resolver(root, opener.request))
+        request = make_request(*guess, **keywords)
+        with warnings.catch_warnings(action="ignore"), open_file(path, request) as (root, _):
+            reading = describe_reading(Resolver(root, request))
         axes, values = map(_literal, guess)
         call = f"tx.read({_literal(path)}, axes={axes}, values={values}{tail})"
-        precision = f"It needs float64:\n    {_X64}\n" if x64 else ""
+        precision = f"It needs float64:\n    {X64}\n" if x64 else ""
         return (
             f"\nIt is read as {reading}. {precision}Check the axes, then read it with:\n    {call}"
         )

@@ -36,11 +36,11 @@ def _fits_call(path: str, file: Path) -> Call | None:
         for hdu in hdus:
             if ogip.is_kind(hdu, "SPECTRUM") and ogip.has(hdu, "CHANNEL"):
                 several = hdu.header["NAXIS2"] > 1 and ogip.has(hdu, "SPEC_NUM")
-                return "an OGIP spectrum", "read_spectrum", [path + "{1}" * several]
+                return "an OGIP spectrum", "read_spectrum", [path + "{1}" if several else path]
         matrices = [hdu for hdu in hdus if ogip.is_kind(hdu, "MATRIX")]
         if matrices:
             sliced = len({hdu.header.get("TSTART") for hdu in matrices}) > 1
-            return "an OGIP response", "read_response", [path + "{1}" * sliced]
+            return "an OGIP response", "read_response", [path + "{1}" if sliced else path]
         if any(ogip.is_kind(hdu, "SPECRESP") for hdu in hdus):
             what = "an OGIP effective area, which goes with its RMF"
             return what, "read_response", [str(file.with_suffix(".rmf")), path]

@@ -110,7 +110,8 @@ def _telling_apart(columns: Columns, names: list[str], enough: float) -> list[st
     for name in names:
         labels, codes = np.unique(columns[name], return_inverse=True)
         distinct, nodes = np.unique(nodes * len(labels) + codes, return_inverse=True)
-        axes += [name] if len(distinct) > found else []
+        if len(distinct) > found:
+            axes.append(name)
         found = len(distinct)
         if found >= enough:
             return axes

@@ -112,28 +112,29 @@ class NameIndex:
         return self._found[name]
 
     def _search(self, name: str) -> dict[Node, Entry]:
-        wanted = name.casefold()
-        matches: dict[Node, list[tuple[bool, bool, Entry]]] = defaultdict(list)
+        ending = name if name.startswith("/") else "/" + name
+        folded = ending.casefold()
+        ranks: dict[Node, dict[str, tuple[bool, bool]]] = defaultdict(dict)
         for entry in self.entries:
-            for own in (entry.name, *entry.field.aliases):
-                if wanted.endswith(own.casefold()):
-                    path = "/" + entry.node.path_of(own)
-                    ending = path[-len(name) :]
-                    whole = (
-                        name[0] == "/" if len(name) == len(path) else path[: -len(name)][-1:] == "/"
+            for own in (*entry.field.aliases, entry.name):
+                if not own or not folded.endswith(own.casefold()):
+                    continue
+                path = "/" + entry.node.path_of(own)
+                whole = ending != name or len(path) == len(name)  # from the root, if it says so
+                if whole and path.casefold().endswith(folded):
+                    # The same letter case counts most, and then a name above an alias.
+                    rank = path.endswith(ending), own == entry.name
+                    ranks[entry.node][entry.name] = max(
+                        rank, ranks[entry.node].get(entry.name, rank)
                     )
-                    if own and whole and ending.casefold() == wanted:
-                        matches[entry.node].append((ending == name, own == entry.name, entry))
         found = {}
-        for node, own_matches in matches.items():
-            best = max(own[:2] for own in own_matches)
-            entries = list(dict.fromkeys(own[2] for own in own_matches if own[:2] == best))
-            if len(entries) > 1:
+        for node, own_ranks in ranks.items():
+            best = max(own_ranks.values())
+            names = [own for own, rank in own_ranks.items() if rank == best]
+            if len(names) > 1:
                 how = "ask for one of those" if best[0] else "match its letter case"
-                raise TableError(
-                    f"{name!r} could be any of {listing(e.name for e in entries)}: {how}"
-                )
-            found[node] = entries[0]
+                raise TableError(f"{name!r} could be any of {listing(names)}: {how}")
+            found[node] = Entry(node, names[0])
         return found
 
     def lineage(self, node: Node) -> list[Node]:

@@ -48,7 +48,8 @@ class Field:
     @classmethod
     def holding(cls, data: Any, **details: Any) -> Field:
         """A field over an array or a `Ragged` that is already in memory."""
-        data = data if isinstance(data, Ragged) else as_array(data, "an attribute")
+        if not isinstance(data, Ragged) and not (type(data) is np.ndarray and data.dtype.isnative):
+            data = as_array(data, "an attribute")
 
         def load(rows: np.ndarray | None, *rest: Any) -> Any:
             chosen = data if rows is None else data[rows]
@@ -114,7 +115,6 @@ class Node:
     children: list[Node] = field(default_factory=list)
     aliases: tuple[str, ...] = ()
     refused: dict[str, str] = field(default_factory=dict)
-    format: str = ""
     keywords: dict[str, tuple[Any, str | None]] = field(default_factory=dict)  # attrs, with units
 
     def walk(self) -> Iterator[Node]:

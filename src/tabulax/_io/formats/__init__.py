@@ -4,9 +4,9 @@ import gzip
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,114 +24,107 @@ _MAPPED = 2**16  # bytes: a smaller file is quicker to read than to map
 
 
 class Source(NamedTuple):
+    """An open file. What is entered into `closing` is closed with it."""
+
     path: Path
+    format: "Format"
     content: np.ndarray  # its bytes, unzipped
     limit: MemoryLimit
-    text: TextOptions
+    closing: ExitStack
+
+    def tree(self, text: TextOptions | None = None) -> Node:
+        text = text or TextOptions()
+        for keyword in () if self.format is TEXT else ("names", "skip", "header", "decimal"):
+            if getattr(text, keyword) is not None:
+                raise TableError(f"{keyword}= is for text files, but this is {self.format.name}")
+        return self.format.open(self, text)
 
 
-class Format(Protocol):
+class Format:
     """A kind of file. Its library is imported only when such a file is met."""
 
     name: str
-    may_be_gzipped: bool
+    signatures: tuple[bytes, ...] = (b"",)
+    may_be_gzipped = False
 
-    def matches(self, content: np.ndarray) -> bool: ...
+    def matches(self, content: np.ndarray) -> bool:
+        return content[:16].tobytes().startswith(self.signatures)
 
-    def open(self, source: Source) -> AbstractContextManager[Node]: ...
+    def open(self, source: Source, text: TextOptions) -> Node:
+        raise NotImplementedError
 
 
-class Zarr:
-    name, may_be_gzipped = "Zarr", False
+class Zarr(Format):
+    name = "Zarr"
 
     def matches(self, content: np.ndarray) -> bool:
         return not len(content)  # only a folder has no bytes
 
-    def open(self, source: Source) -> AbstractContextManager[Node]:
+    def open(self, source: Source, text: TextOptions) -> Node:
         from tabulax._io.formats.zarr_store import zarr_tree
 
-        return nullcontext(zarr_tree(source.path, source.limit))
+        return zarr_tree(source.path, source.limit)
 
 
-class FITS:
-    name, may_be_gzipped = "FITS", True
+class FITS(Format):
+    name, signatures, may_be_gzipped = "FITS", (b"SIMPLE  =",), True
 
-    def matches(self, content: np.ndarray) -> bool:
-        return _starts(content, b"SIMPLE  =")
-
-    def open(self, source: Source) -> AbstractContextManager[Node]:
-        return nullcontext(fits_tree(list_hdus(source.content, source.limit)))
+    def open(self, source: Source, text: TextOptions) -> Node:
+        return fits_tree(list_hdus(source.content, source.limit))
 
 
-class NetCDF3:
-    name, may_be_gzipped = "netCDF-3", False
+class NetCDF3(Format):
+    name, signatures = "netCDF-3", (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
-    def matches(self, content: np.ndarray) -> bool:
-        return _starts(content, (b"CDF\x01", b"CDF\x02", b"CDF\x05"))
-
-    def open(self, source: Source) -> AbstractContextManager[Node]:
-        return open_netcdf3(source.path, source.content, source.limit)
+    def open(self, source: Source, text: TextOptions) -> Node:
+        return source.closing.enter_context(open_netcdf3(source.path, source.content, source.limit))
 
 
-class HDF5:
-    name, may_be_gzipped = "HDF5", False
+class HDF5(Format):
+    name, signatures = "HDF5", (b"\x89HDF\r\n\x1a\n",)
 
     def matches(self, content: np.ndarray) -> bool:
         # HDF5 may start after a user block of 512, 1024, ... bytes.
         starts = [0, *(2**power for power in range(9, len(content).bit_length()))]
-        return any(_starts(content[start:], b"\x89HDF\r\n\x1a\n") for start in starts)
+        return any(content.data[start : start + 8] == self.signatures[0] for start in starts)
 
-    def open(self, source: Source) -> AbstractContextManager[Node]:
+    def open(self, source: Source, text: TextOptions) -> Node:
         from tabulax._io.formats.hdf5 import open_hdf5
 
-        return open_hdf5(source.path, source.content, source.limit)
+        return source.closing.enter_context(open_hdf5(source.path, source.content, source.limit))
 
 
-class Text:
+class Text(Format):
     name, may_be_gzipped = "text", True
 
-    def matches(self, content: np.ndarray) -> bool:
-        return True
-
-    def open(self, source: Source) -> AbstractContextManager[Node]:
-        text = decode(source.content, source.limit)
-        return nullcontext(text_node(text, source.text, source.limit))
+    def open(self, source: Source, text: TextOptions) -> Node:
+        return text_node(decode(source.content, source.limit), text, source.limit)
 
 
-FORMATS: tuple[Format, ...] = (Zarr(), FITS(), NetCDF3(), HDF5(), Text())
+TEXT = Text()
+FORMATS = (Zarr(), FITS(), NetCDF3(), HDF5(), TEXT)
 
 
 @contextmanager
-def open_tree(path: Any, limit: MemoryLimit, text: TextOptions | None = None) -> Iterator[Node]:
-    """Open a file as a tree of fields. A `TableError` inside the block names the file."""
-    path, text = as_path(path), text or TextOptions()
-    with error_context(path):
-        kind, content = identify(path, limit)
-        for keyword in ("names", "skip", "header", "decimal"):
-            if getattr(text, keyword) is not None and kind.name != "text":
-                raise TableError(f"{keyword}= is for text files, but this is {kind.name}")
-        with kind.open(Source(path, content, limit, text)) as root:
-            root.format = kind.name
-            yield root
+def open_source(path: Any, limit: MemoryLimit) -> Iterator[Source]:
+    """Open a file and find its format. A `TableError` inside the block names the file."""
+    path = as_path(path)
+    with error_context(path), ExitStack() as closing:
+        content = np.empty(0, np.uint8) if path.is_dir() else file_bytes(path, limit)
+        kind = next(kind for kind in FORMATS if kind.matches(content))
+        if not kind.may_be_gzipped and len(content) and len(content) != path.stat().st_size:
+            raise TableError(f"this is gzipped {kind.name}: unzip it first")
+        yield Source(path, kind, content, limit, closing)
 
 
 @contextmanager
 def open_fits(path: Any, limit: MemoryLimit) -> Iterator[list[HDU]]:
-    """Give the HDUs of a FITS file, gzipped or not. A `TableError` in the block names the file."""
+    """Give the HDUs of a FITS file. Any other kind is refused before it is unzipped."""
     path = as_path(path)
     with error_context(path):
         if path.is_dir() or not FITS().matches(head_of(path)):
             raise TableError("this is not a FITS file")
         yield list_hdus(file_bytes(path, limit), limit)
-
-
-def identify(path: Path, limit: MemoryLimit) -> tuple[Format, np.ndarray]:
-    """Give a file's format and its bytes."""
-    content = np.empty(0, np.uint8) if path.is_dir() else file_bytes(path, limit)
-    kind = next(kind for kind in FORMATS if kind.matches(content))
-    if not kind.may_be_gzipped and len(content) and len(content) != path.stat().st_size:
-        raise TableError(f"this is gzipped {kind.name}: unzip it first")
-    return kind, content
 
 
 def as_path(path: Any) -> Path:
@@ -159,9 +152,8 @@ def file_bytes(path: Path, limit: MemoryLimit) -> np.ndarray:
         if size == 0:
             raise TableError("the file is empty")
         limit.add_file(size)
-        data = (
-            file.read() if size < _MAPPED else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        )
+        small = size < _MAPPED
+        data = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if data[:2] != _GZIP:
         return np.frombuffer(data, np.uint8)
     unzipped = bytearray()
@@ -172,7 +164,3 @@ def file_bytes(path: Path, limit: MemoryLimit) -> np.ndarray:
     if not unzipped:
         raise TableError("the file is empty once unzipped")
     return np.frombuffer(unzipped, np.uint8)
-
-
-def _starts(content: np.ndarray, signature: bytes | tuple[bytes, ...]) -> bool:
-    return content[:16].tobytes().startswith(signature)

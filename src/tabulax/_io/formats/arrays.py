@@ -24,21 +24,16 @@ GAP_BYTES = 2**14  # reading through a gap this small is quicker than a second r
 
 
 def stored_field(
-    array: Any,
-    what: str,
-    limit: MemoryLimit,
-    attrs: Mapping[str, Any],
-    **details: Any,
+    array: Any, what: str, limit: MemoryLimit, attrs: Mapping[str, Any], **details: Any
 ) -> Field:
     """A field over anything that slices like an array, decoded as its CF attributes say."""
-    fills = [attrs[key] for key in _FILL_KEYS if key in attrs]
     shape, dtype = tuple(array.shape), np.dtype(array.dtype)
     chunks = getattr(array, "chunks", None) or ()
     letters = dtype == "S1" and len(shape) > 1
 
     def stored(rows: np.ndarray | None, rest: tuple[slice, ...] = ()) -> np.ndarray:
         if chunks:
-            _check_chunks(shape, chunks, dtype, rows, what, limit)
+            _check_chunks(array, rows, what, limit)
         return read_rows(array, rows, rest, what, limit)
 
     def load_array(rows: np.ndarray | None, *rest: slice) -> np.ndarray:
@@ -49,7 +44,7 @@ def stored_field(
             if data.dtype.kind in "SOT":
                 widths = (len(item) for item in data.flat if isinstance(item, str | bytes))
                 limit.spend(4 * data.size * max(widths, default=0), what)
-            return _decode(data, attrs, fills)
+            return _decode(data, attrs)
 
     def load_ragged(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
         if len(shape) != 1:
@@ -63,27 +58,34 @@ def stored_field(
                 cut = [slots[at].of(as_ragged(stored(rows[at]), what)).values for at in blocks]
                 packed = Ragged(as_ragged(cut, what).values, slots.kept.offsets)
             limit.spend(packed.values.nbytes, what)
-            return Ragged(_decode(packed.values, attrs, fills), packed.offsets)
+            return Ragged(_decode(packed.values, attrs), packed.offsets)
 
-    units = plain_attrs({key.lower(): attrs[key] for key in attrs if key.lower() in _UNIT_KEYS})
-    unit = next((unit.strip() for unit in units.values() if isinstance(unit, str)), None)
-    if unit and "calendar" in attrs:
-        unit = with_calendar(unit, plain_attrs(attrs).get("calendar"))
-    details = {"unit": unit, "dtype": dtype, "chunks": chunks, **details}
+    base = vlen_base(dtype)
+    if base is not None:
+        details |= {"ragged": True, "dtype": base}
+    details = {"unit": _unit(attrs) if attrs else None, "dtype": dtype, "chunks": chunks, **details}
     load = load_ragged if details.get("ragged") else load_array
     return Field(shape[:-1] if letters else shape, load=load, attrs=attrs, **details)
 
 
-def _check_chunks(
-    shape: tuple[int, ...],
-    chunks: tuple[int, ...],
-    dtype: np.dtype,
-    rows: np.ndarray | None,
-    what: str,
-    limit: MemoryLimit,
-) -> None:
+def vlen_base(dtype: np.dtype) -> np.dtype | None:
+    """Give the type of the numbers in variable-length rows, as h5py marks them."""
+    base = dtype.metadata.get("vlen") if dtype.metadata else None
+    return base if isinstance(base, np.dtype) else None
+
+
+def _unit(attrs: Mapping[str, Any]) -> str | None:
+    units = plain_attrs({key: attrs[key] for key in attrs if key.lower() in _UNIT_KEYS})
+    unit = next((unit.strip() for unit in units.values() if isinstance(unit, str)), None)
+    if unit and "calendar" in attrs:
+        return with_calendar(unit, plain_attrs(attrs).get("calendar"))
+    return unit
+
+
+def _check_chunks(array: Any, rows: np.ndarray | None, what: str, limit: MemoryLimit) -> None:
     """Refuse chunks that are too large, since each is unpacked whole, or too many."""
-    if (size := math.prod(chunks) * dtype.itemsize) > BLOCK_BYTES:
+    shape, chunks = array.shape, array.chunks
+    if (size := math.prod(chunks) * array.dtype.itemsize) > BLOCK_BYTES:
         limit.check(size, f"one chunk of {what}")
     counts = [-(-length // max(chunk, 1)) for length, chunk in zip(shape, chunks, strict=False)]
     if rows is not None:
@@ -112,12 +114,8 @@ def record_fields(array: Any, path: str, limit: MemoryLimit) -> dict[str, Field]
     fields = {}
     for name in array.dtype.names if len(array.shape) == 1 else ():
         column, what = _Member(array, name), f"column {name!r} of {path!r}"
-        base = (column.dtype.metadata or {}).get("vlen")
-        details = {"ragged": True, "dtype": base} if isinstance(base, np.dtype) else {}
         if not column.dtype.names:
-            fields[name] = stored_field(
-                column, what, limit, {}, dims=(UNDECLARED + path,), **details
-            )
+            fields[name] = stored_field(column, what, limit, {}, dims=(UNDECLARED + path,))
     return fields
 
 
@@ -184,13 +182,12 @@ def _blocks(
     return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), count])
 
 
-def _decode(data: np.ndarray, attrs: Mapping[str, Any], fills: list[Any]) -> np.ndarray:
+def _decode(data: np.ndarray, attrs: Mapping[str, Any]) -> np.ndarray:
     if data.dtype.kind in "SOT":
         return as_text(data)
-    if data.dtype.kind not in "iuf":
+    if data.dtype.kind not in "iuf" or not attrs:
         return data
-    if not attrs:
-        return data
+    fills = [attrs[key] for key in _FILL_KEYS if key in attrs]
     absent, stored = equals_any(data, fills), data.dtype
     if stored.kind == "i" and str(plain_attrs(attrs).get("_Unsigned")).lower() == "true":
         data = data.view(f"u{stored.itemsize}")

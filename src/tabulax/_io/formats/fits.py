@@ -21,11 +21,12 @@ from tabulax._io.formats.fits_axes import image_axes
 from tabulax._io.formats.fits_table import ascii_fields, table_fields
 from tabulax._io.guards import MemoryLimit, decoding, quietly
 from tabulax._io.names import absent, match
-from tabulax._io.tree import Columns, Field, Node
+from tabulax._io.tree import Field, Node
 
 BLOCK, CARD = 2880, 80
 _HEADER_COST, _FREE_BYTES = 4, 2**20  # parsed cards outweigh their bytes, which matters if many
 _PIXELS = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_COMPRESSED = "marks a tile-compressed table: unpack the file with funpack"
 _STRUCTURE = re.compile(
     r"SIMPLE|EXTEND|XTENSION|BITPIX|NAXIS\d*|[PG]COUNT|TFIELDS|THEAP|CHECKSUM|DATASUM|COMMENT"
     r"|HISTORY|BSCALE|BZERO|BLANK|T(TYPE|FORM|UNIT|DIM|SCAL|ZERO|NULL|DISP|BCOL)\d+|"
@@ -50,7 +51,7 @@ class Keywords(Mapping[str, Any]):
 
     def unit(self, key: str) -> str | None:
         """Give the unit that opens a keyword's comment, as in `/ [Myr] age`."""
-        stated = re.match(r"\[(.*?)\]", self._header.comments[key])
+        stated = re.match(r"\[(.*?)\]", self._header.comments[match(key, self)])
         return stated[1] if stated and is_unit(stated[1]) else None
 
     def __getitem__(self, key: str) -> Any:
@@ -83,9 +84,7 @@ class HDU:
         with decoding(f"the header of {self}"), quietly():
             kind = self.header.get("XTENSION", "IMAGE")
             if self.header.get("ZTABLE"):
-                raise TableError(
-                    f"{self} is a tile-compressed table (ZTABLE): unpack it with funpack"
-                )
+                raise TableError(f"ZTABLE of {self} {_COMPRESSED}")
             if self.header.get("ZIMAGE"):
                 return self._tiles()
             if kind == "TABLE":
@@ -98,23 +97,17 @@ class HDU:
             pixels = self.data.view(_PIXELS[self.header["BITPIX"]])[: math.prod(shape)]
             return self._image(pixels.reshape(shape), self.header)
 
-    def columns(self, names: list[str] | None = None) -> Columns:
-        """Some or all columns as they are stored: counts are not applied."""
-        columns = Columns()
-        for name in self.fields if names is None else names:
-            found = match(name, self.fields)
-            if found is None:
-                raise absent(name, self.fields, f"{self} has no column")
-            columns.add(name, self.fields[found].read(), self.fields[found].unit)
-        return columns
+    def column(self, name: str) -> Any:
+        """Read a column as it is stored: counts are not applied."""
+        found = match(name, self.fields)
+        if found is None:
+            raise absent(name, self.fields, f"{self} has no column")
+        return self.fields[found].read()
 
     def _image(self, pixels: Any, header: Any) -> dict[str, Field]:
         scale, zero, null = header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK")
         nulls = [null] if null is not None and pixels.dtype.kind in "iu" else []
-        what, limit = (
-            str(self),
-            self.limit,
-        )  # no reference to the HDU, whose cycle would hold the file
+        what, limit = str(self), self.limit  # a cycle through the HDU would hold the file open
 
         def load(rows: np.ndarray | None, *rest: slice) -> np.ndarray:
             with decoding(what):
@@ -178,7 +171,7 @@ def fits_tree(hdus: list[HDU]) -> Node:
         aliases = (str(hdu.number), hdu.name)
         node = Node(path, {}, Keywords(hdu.header), aliases=aliases)
         if hdu.header.get("ZTABLE"):
-            node.refused["ZTABLE"] = "marks a tile-compressed table: unpack the file with funpack"
+            node.refused["ZTABLE"] = _COMPRESSED
         else:
             node.fields = dict(hdu.fields)
         root.children.append(node)

@@ -190,7 +190,7 @@ class _Column:
         if not cell or (lengths % cell).any():
             raise TableError(f"the rows of {self.what} do not fit its TDIM, {self.cell_shape}")
         offsets = offsets_of(lengths // cell)
-        if slots is not None and self.code == "X":
+        if slots is not None and self.code == "X":  # bits have no byte offsets
             return slots.of(self._rows(descriptors, heap, rows))
         if slots is not None:
             starts = slots.among(starts, lengths // cell, cell * self.dtype.itemsize)

@@ -15,7 +15,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5s
 
 from tabulax._base.errors import TableError
-from tabulax._io.formats.arrays import record_fields, stored_field, with_masks
+from tabulax._io.formats.arrays import record_fields, stored_field, vlen_base, with_masks
 from tabulax._io.formats.hdf5_damage import check_heaps, check_type
 from tabulax._io.formats.netcdf import DEFAULT_FILLS
 from tabulax._io.guards import MemoryLimit, decoding
@@ -56,8 +56,7 @@ class _Walk:
         if group in self.members:  # links can multiply a few groups without end
             self.limit.spend(_LINKED_BYTES * (1 + len(self.members[group])), "the linked groups")
         else:
-            names = sorted((name.decode() for name in group), key=natural_order)
-            self.members[group] = [(name, self._opened(group, name)) for name in names]
+            self.members[group] = self._members(group)
         node, ancestors = Node(path, attrs=self._attrs(group)), ancestors | {group}
         for name, item in self.members[group]:
             if isinstance(item, str):
@@ -67,6 +66,16 @@ class _Walk:
             elif isinstance(item, h5g.GroupID) and item not in ancestors:
                 node.children.append(self.group(item, node.path_of(name), ancestors))
         return node
+
+    def _members(self, group: Any) -> list[tuple[str, Any]]:
+        members = []
+
+        def add(name: bytes, link: Any) -> None:
+            hard, text = link.type == h5l.TYPE_HARD, name.decode()
+            members.append((text, h5o.open(group, name) if hard else self._opened(group, text)))
+
+        group.links.iterate(add, info=True)
+        return sorted(members, key=lambda member: natural_order(member[0]))
 
     def _opened(self, group: Any, path: str) -> Any:
         """Open what a name leads to, or give the reason not to."""
@@ -101,54 +110,52 @@ class _Walk:
         return self.attrs[item]
 
     def _text(self, item: Any, name: str) -> str:
-        return str(plain_attrs({name: self._stored_attrs(item).get(name, "")}).get(name, ""))
+        attrs = self._stored_attrs(item)
+        return str(plain_attrs({name: attrs[name]}).get(name, "")) if name in attrs else ""
 
     def _is_placeholder(self, dataset: Any) -> bool:
         """Tell whether netCDF made this only to stand for a dimension without coordinates."""
         return self._text(dataset, "NAME").startswith("This is a netCDF dimension")
 
-    def _add_dataset(self, dataset: Any, name: str, node: Node) -> None:
-        check_type(dataset.get_type(), repr(node.path_of(name)))
-        if _is_outside(dataset):
-            node.refused[name] = _LEADS_OUT
-        elif (
-            dataset.shape is None or name.endswith(_ASTROPY_NOTES) or self._is_placeholder(dataset)
-        ):
-            return
-        elif dataset.dtype.names:
-            path = node.path_of(name)
-            fields = record_fields(_Native(dataset, path, self.limit), path, self.limit)
-            notes = self._opened(
-                self.file[posixpath.dirname(_name(dataset))].id, name + _ASTROPY_NOTES
-            )
-            node.children.append(Node(path, _as_astropy_noted(fields, notes), self._attrs(dataset)))
-        elif not h5py.check_ref_dtype(dataset.dtype):
-            field = self._field(dataset, node.path_of(name))
-            node.fields[name.removeprefix("_nc4_non_coord_")] = field
+    def _is_scale(self, dataset: Any) -> bool:
+        return self._text(dataset, "CLASS") == "DIMENSION_SCALE" and not self._is_placeholder(
+            dataset
+        )
 
-    def _field(self, dataset: Any, path: str) -> Field:
-        stored = self._stored_attrs(dataset)
-        if not stored:
-            return self._stored(dataset, path, {})
-        if dataset not in self.fields:
-            if self._text(dataset, "CLASS") == "DIMENSION_SCALE":
-                self.fields[dataset] = self._scale(dataset, path)
-            else:
-                self.fields[dataset] = self._with_axes(dataset, path)
-        return self.fields[dataset]
+    def _add_dataset(self, dataset: Any, name: str, node: Node) -> None:
+        path = node.path_of(name)
+        check_type(dataset.get_type(), repr(path))
+        plist = dataset.get_create_plist()
+        if _is_outside(dataset, plist):
+            node.refused[name] = _LEADS_OUT
+            return
+        array = _Native(dataset, plist, path, self.limit)
+        if array.shape is None or name.endswith(_ASTROPY_NOTES) or self._is_placeholder(dataset):
+            return
+        if array.dtype.names:
+            parent = self.file["/" + posixpath.dirname(_name(dataset))].id
+            notes = self._opened(parent, name + _ASTROPY_NOTES)
+            fields = _as_astropy_noted(record_fields(array, path, self.limit), notes)
+            node.children.append(Node(path, fields, self._attrs(dataset)))
+        elif not h5py.check_ref_dtype(array.dtype):
+            node.fields[name.removeprefix("_nc4_non_coord_")] = self._field(array)
+
+    def _field(self, array: "_Native") -> Field:
+        if not self._stored_attrs(array.id):
+            return self._stored(array, {})
+        if array.id not in self.fields:
+            build = self._scale if self._is_scale(array.id) else self._with_axes
+            self.fields[array.id] = build(array)
+        return self.fields[array.id]
 
     def _stored(
-        self, dataset: Any, path: str, attrs: dict[str, Any], scales: Any = (), **details: Any
+        self, array: "_Native", attrs: dict[str, Any], scales: Any = (), **details: Any
     ) -> Field:
-        array = _Native(dataset, path, self.limit)
-        base = _vlen_base(array.dtype)
-        if base is not None:
-            details |= {"ragged": True, "dtype": base}
         if array.fill and array.fill == DEFAULT_FILLS.get(array.dtype.str[1:]):
             attrs = {"_FillValue": array.fill} | attrs
         if any(scales) and "_NCProperties" in self.file.attrs:
             array.extend([self._length(own) for own in scales], attrs.get("_FillValue"))
-        what = f"dataset {'/' + path!r}"
+        what = f"dataset {'/' + array.path!r}"
         return stored_field(array, what, self.limit, attrs, storage_fill=array.fill, **details)
 
     def _length(self, scales: list[Any]) -> int:
@@ -161,35 +168,35 @@ class _Walk:
         ]
         return max([scales[0].shape[0], *lengths])
 
-    def _scale(self, scale: Any, path: str) -> Field:
-        label, dims = self._text(scale, "NAME"), (_name(scale).lstrip("/"),)
+    def _scale(self, array: "_Native") -> Field:
+        scale = array.id
+        label, dims = self._text(scale, "NAME"), (_name(scale),)
         scales = [[scale]] + [[]] * (scale.rank - 1)
         aliases = (label,) if label else ()
-        return self._stored(scale, path, self._attrs(scale), scales, dims=dims, aliases=aliases)
+        return self._stored(array, self._attrs(scale), scales, dims=dims, aliases=aliases)
 
-    def _with_axes(self, dataset: Any, path: str) -> Field:
+    def _with_axes(self, array: "_Native") -> Field:
         """Attach the dimension scales. HDF5's own calls for these crash on a damaged file."""
-        stored, rank = self._stored_attrs(dataset), dataset.rank
+        stored, rank = self._stored_attrs(array.id), len(array.shape)
         labels = as_text(np.asarray(stored.get("DIMENSION_LABELS", [""] * rank)))
         references = stored.get("DIMENSION_LIST", [()] * rank)
         if labels.shape != (rank,) or len(references) != rank:
-            raise TableError(f"the dimension scales of {path!r} are damaged")
+            raise TableError(f"the dimension scales of {array.path!r} are damaged")
         attached = [[self.file[reference].id for reference in own] for own in references]
         attached = [[scale for scale in own if not _is_outside(scale)] for own in attached]
         dims: list[str | None] = []
         coords = {}
         for label, scales in zip(labels.tolist(), attached, strict=True):
-            dims.append(_name(scales[0]).lstrip("/") if scales else None)
-            for scale in scales:
-                if self._text(scale, "CLASS") == "DIMENSION_SCALE" and not self._is_placeholder(
-                    scale
-                ):
-                    axis = self._field(scale, _name(scale).lstrip("/"))
-                    if axis.dims[0] != dims[-1] or label:
-                        axis = axis.derive(dims=(dims[-1],), aliases=(*axis.aliases, label))
-                    coords[posixpath.basename(_name(scale))] = axis
+            dims.append(_name(scales[0]) if scales else None)
+            for scale in filter(self._is_scale, scales):
+                axis = self._field(
+                    _Native(scale, scale.get_create_plist(), _name(scale), self.limit)
+                )
+                if axis.dims[0] != dims[-1] or label:
+                    axis = axis.derive(dims=(dims[-1],), aliases=(*axis.aliases, label))
+                coords[posixpath.basename(_name(scale))] = axis
         details = {"dims": tuple(dims), "coords": coords, "labels": tuple(labels.tolist())}
-        field = self._stored(dataset, path, self._attrs(dataset), attached, **details)
+        field = self._stored(array, self._attrs(array.id), attached, **details)
         return field if any(dims) else _with_attribute_axes(field)
 
 
@@ -234,10 +241,10 @@ def _with_attribute_axes(field: Field) -> Field:
 class _Native:
     """A dataset whose variable-length rows are checked before they are read, and come out right."""
 
-    def __init__(self, dataset: Any, path: str, limit: MemoryLimit) -> None:
-        self._id, self._path, self._limit = dataset, path, limit
+    def __init__(self, dataset: Any, plist: Any, path: str, limit: MemoryLimit) -> None:
+        self.id, self.path, self._limit = dataset, path, limit
         self.shape = self._stored_shape = dataset.shape
-        self.dtype, plist = dataset.dtype, dataset.get_create_plist()
+        self.dtype = dataset.dtype
         self.chunks = plist.get_chunk() if plist.get_layout() == h5d.CHUNKED else None
         self.fill = None
         if self.dtype.kind in "iuf" and plist.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
@@ -252,17 +259,17 @@ class _Native:
     def __getitem__(self, index: Any) -> Any:
         if self.shape != self._stored_shape:
             out = np.full(np.broadcast_to(0, self.shape)[index].shape, self._unwritten, self.dtype)
-            written = h5py.Dataset(self._id)[index]
+            written = h5py.Dataset(self.id)[index]
             out[tuple(map(slice, written.shape))] = written
             return out
         if self.dtype.kind in "iuf" and index == (slice(0, *self.shape[:1]),):
             out = np.empty(self.shape, self.dtype)
-            self._id.read(h5s.ALL, h5s.ALL, out)
+            self.id.read(h5s.ALL, h5s.ALL, out)
             return out
-        base = _vlen_base(self.dtype)
+        base = vlen_base(self.dtype)
         if base is not None and len(self.shape) == 1:
             self._check_lengths(index[0], base)
-        data = h5py.Dataset(self._id)[index]
+        data = h5py.Dataset(self.id)[index]
         for name in self.dtype.names or ():
             _fix_byte_order(data[name], self.dtype[name])
         _fix_byte_order(data, self.dtype)
@@ -270,18 +277,18 @@ class _Native:
 
     def _check_lengths(self, rows: slice, base: np.dtype) -> None:
         """HDF5 allocates whatever length a row declares, so look at the stored lengths first."""
-        start, count, file = self._id.get_offset(), self.shape[0], h5py.Dataset(self._id).file
-        if start is None or self._id.get_storage_size() != 16 * count:
+        start, count, file = self.id.get_offset(), self.shape[0], h5py.Dataset(self.id).file
+        if start is None or self.id.get_storage_size() != 16 * count:
             return
         lengths = np.memmap(file.filename, "<u4", "r", start, (count, 4))[rows, 0]
         if int(lengths.max(initial=0)) * base.itemsize > file.id.get_filesize():
             row = rows.start + lengths.argmax()
-            raise TableError(f"row {row} of {self._path!r} declares more than the file holds")
-        self._limit.check(math.floor(lengths.sum(dtype=float)) * base.itemsize, repr(self._path))
+            raise TableError(f"row {row} of {self.path!r} declares more than the file holds")
+        self._limit.check(math.floor(lengths.sum(dtype=float)) * base.itemsize, repr(self.path))
 
 
 def _fix_byte_order(rows: Any, dtype: np.dtype) -> None:
-    base = _vlen_base(dtype)
+    base = vlen_base(dtype)
     if base is not None and not base.isnative and _h5py_mislabels_byte_order():
         for row in rows.flat if rows.dtype == object else [rows]:
             row.byteswap(inplace=True)
@@ -297,19 +304,14 @@ def _h5py_mislabels_byte_order() -> bool:
         return bool(dataset[0][0] != 1)
 
 
-def _vlen_base(dtype: np.dtype) -> np.dtype | None:
-    base = h5py.check_vlen_dtype(dtype)
-    return base if isinstance(base, np.dtype) else None
-
-
-def _is_outside(dataset: Any) -> bool:
+def _is_outside(dataset: Any, plist: Any = None) -> bool:
     """Tell whether the numbers lie elsewhere. Even a virtual dataset's shape may open files."""
-    plist = dataset.get_create_plist()
+    plist = plist or dataset.get_create_plist()
     return plist.get_layout() == h5d.VIRTUAL or plist.get_external_count() > 0
 
 
 def _name(item: Any) -> str:
-    return str(h5i.get_name(item).decode())
+    return str(h5i.get_name(item).decode()).lstrip("/")
 
 
 def _read_attrs(item: Any, count: int) -> Iterator[tuple[str, Any]]:

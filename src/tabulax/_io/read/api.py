@@ -10,13 +10,13 @@ from tabulax._base.progress import progress
 from tabulax._base.types import ArrayLike, Paths
 from tabulax._build import from_columns, from_grid
 from tabulax._io.formats import as_path
-from tabulax._io.guards import MemoryLimit, error_context
+from tabulax._io.guards import error_context
 from tabulax._io.names import match
 from tabulax._io.read.columns import PART_NAME, all_columns
-from tabulax._io.read.files import Opener, expanded, is_one_file, labels_of, listed, read_files
+from tabulax._io.read.files import expanded, is_one_file, labels_of, listed, open_file, read_files
 from tabulax._io.read.join import as_one_row, read_file, stack, warn_of_partial
 from tabulax._io.read.load import Grid
-from tabulax._io.read.request import OPTIONS, Request, make_request, spelled_as, text_options
+from tabulax._io.read.request import OPTIONS, Request, make_request, spelled_as
 from tabulax._io.read.resolve import Resolver
 from tabulax._io.store.api import is_ours, load
 from tabulax._io.tree import Columns
@@ -85,28 +85,24 @@ def read(
         >>> print(table(mass=0.6, age=2.0))
         7000.0
     """
-    request = make_request(axes, values, select, rows, fill, options)
+    how: dict[str, Any] = {"part": part, "rows": rows, "fill": fill, "names": names, "skip": skip}
+    how |= {"header": header, "decimal": decimal}
+    request = make_request(axes, values, select=select, max_bytes=max_bytes, **how, **options)
     path = expanded(path)
-    if is_one_file(path) and is_ours(path):
-        unused = {"part": part, "rows": rows, "names": names, "fill": fill}
-        unused |= {"skip": skip, "header": header, "decimal": decimal}
-        options |= {name: given for name, given in unused.items() if given is not None}
-        return _as_asked(
-            load(path, select=select, max_bytes=max_bytes), path, request, values, options
-        )
-    opener = Opener(
-        MemoryLimit(max_bytes), part, text_options(request, names, skip, header, decimal), request
-    )
-    if is_one_file(path):
-        with opener.open(path) as root:
-            if not request.axes:
-                known = (name for node in root.walk() for name in node.fields)
-                raise TableError(f"name the axes with axes=[...]; the columns are {listing(known)}")
-            columns = read_file(Resolver(root, request))
-        columns.attrs["source"] = str(path)
+    if not is_one_file(path):
+        return build(read_files(path, request), request)
+    if is_ours(path):
+        options |= {name: given for name, given in how.items() if given is not None}
         with error_context(as_path(path)):
-            return build(columns, request, values, opener.limit)
-    return build(read_files(path, opener), request, values, opener.limit)
+            return _as_asked(load(path, select=select, max_bytes=max_bytes), request, options)
+    with open_file(path, request) as (root, _):
+        if not request.axes:
+            known = (name for node in root.walk() for name in node.fields)
+            raise TableError(f"name the axes with axes=[...]; the columns are {listing(known)}")
+        columns = read_file(Resolver(root, request))
+    columns.attrs["source"] = str(path)
+    with error_context(as_path(path)):
+        return build(columns, request)
 
 
 def read_columns(
@@ -145,28 +141,19 @@ def read_columns(
         >>> list(tx.read_columns("data/examples/cooling.csv"))
         ['mass', 'age', 'teff']
     """
-    request = make_request(rows=rows, fill=fill)
-    path, opener = (
-        expanded(path),
-        Opener(
-            MemoryLimit(max_bytes),
-            part,
-            text_options(request, names, skip, header, decimal),
-            request,
-        ),
-    )
+    text = {"names": names, "skip": skip, "header": header, "decimal": decimal}
+    request = make_request(part=part, rows=rows, fill=fill, max_bytes=max_bytes, **text)
+    path = expanded(path)
 
     def columns_of(file: Any) -> Columns:
-        with opener.open(file) as root:
+        with open_file(file, request) as (root, _):
             columns = all_columns(root, request)
         columns.attrs["source"] = str(file)
         return columns
 
     if is_one_file(path):
         columns = columns_of(path)
-        if not any(
-            data.size if isinstance(data, np.ndarray) else len(data) for data in columns.values()
-        ):
+        if not any(d.size if isinstance(d, np.ndarray) else len(d) for d in columns.values()):
             raise TableError(f"{path}: it names {listing(columns)}, but holds no records")
         return columns
     paths, keys = listed(path)
@@ -176,42 +163,40 @@ def read_columns(
     return joined
 
 
-def _as_asked(table: Any, path: Any, request: Request, values: Any, options: dict[str, Any]) -> Any:
+def _as_asked(table: Any, request: Request, options: dict[str, Any]) -> Any:
     """One of our own files already has its axes; its columns and options may still be chosen."""
-    if not (request.axes or values or options):
+    if not (request.axes or request.values or options):
         return table
-    with error_context(path):
-        if not isinstance(table, Table):
-            raise TableError("this holds a saved model: open it with tx.load")
-        if request.axes and tuple(match(name, table.axes) for name in request.axes) != table.axes:
-            raise TableError(f"it was saved with the axes {listing(table.axes)}: leave out axes=")
-        for name in options.keys() - (OPTIONS - {"missing"}):
-            raise TableError(f"{name}= does not apply to a file that tx.save wrote")
-        columns = table._data.metadata.names
-        if options:
-            table = table.with_options(**spelled_as((*table.axes, *columns), options))
-        if values is None:
-            return table
-        named = [match(name, columns) or name for name in request.values or ()]
-        return table[named[0] if isinstance(values, str) else named]
+    if not isinstance(table, Table):
+        raise TableError("this holds a saved model: open it with tx.load")
+    if request.axes and tuple(match(name, table.axes) for name in request.axes) != table.axes:
+        raise TableError(f"it was saved with the axes {listing(table.axes)}: leave out axes=")
+    if unused := sorted(options.keys() - (OPTIONS - {"missing"})):
+        raise TableError(f"{unused[0]}= does not apply to a file that tx.save wrote")
+    if options:
+        table = table.with_options(**spelled_as((*table.axes, *table.columns), options))
+    if request.values is None:
+        return table
+    named = [match(name, table.columns) or name for name in request.values]
+    return table[named[0] if request.single_array else named]
 
 
-def build(columns: Columns, request: Request, values: Any, limit: MemoryLimit) -> Table:
+def build(columns: Columns, request: Request) -> Table:
     """Hand columns to a builder, if there is the memory for its work."""
     arrays = [getattr(data, "values", data) for data in columns.values()]
     records = 0 if isinstance(columns, Grid) else max(map(len, arrays))
-    limit.check_work(
-        _BUILD_BYTES * records + _BUILD_COPIES * sum(a.nbytes for a in arrays), "building the table"
-    )
+    work = _BUILD_BYTES * records + _BUILD_COPIES * sum(array.nbytes for array in arrays)
+    request.limit.check_work(work, "building the table")
     options = spelled_as(columns, request.options)
     units = {name: unit for name, unit in columns.units.items() if name in columns}
     options["units"] = units | dict(options.get("units") or {})
     options["attrs"] = columns.attrs | dict(options.get("attrs") or {})
+    named = list(request.values or ())
     if isinstance(columns, Grid):
         knots = {name: columns.pop(name) for name in request.axes}
         table = from_grid(knots, dict(columns), **options)
-        table = table[values] if isinstance(values, str) else table
+        table = table[named[0]] if request.single_array else table
     else:
-        named = values if isinstance(values, str) else request.values and list(request.values)
-        table = from_columns(columns, list(request.axes), named, **options)
+        values = named[0] if request.single_array else named or None
+        table = from_columns(columns, list(request.axes), values, **options)
     return table.select(request.select) if request.select else table

@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,53 +12,35 @@ import numpy as np
 
 from tabulax._base.errors import TableError, warn
 from tabulax._base.units import in_one_unit
-from tabulax._io.formats import as_path, open_tree
-from tabulax._io.formats.text import TextOptions
-from tabulax._io.guards import MemoryLimit
+from tabulax._io.formats import as_path, open_source
 from tabulax._io.names import absent, match
+from tabulax._io.read import join
 from tabulax._io.read.candidates import mark_rows
-from tabulax._io.read.join import (
-    leading_axes,
-    read_file,
-    read_parts,
-    refuse_overlap,
-    stack,
-    warn_of_partial,
-)
 from tabulax._io.read.request import Request
 from tabulax._io.read.resolve import Resolver
 from tabulax._io.tree import Columns, Node, natural_order
 
 
-@dataclass(frozen=True)
-class Opener:
-    """Opens files with one call's keywords."""
-
-    limit: MemoryLimit
-    part: str | int | None
-    text: TextOptions
-    request: Request
-
-    @contextmanager
-    def open(self, path: Any) -> Iterator[Node]:
-        with open_tree(path, self.limit, self.text) as root:
-            root = root if self.part is None else _narrowed(root, self.part)
-            refused = [
-                f"{node.path_of(name)!r} {why}"
-                for node in root.walk()
-                for name, why in node.refused.items()
-            ]
-            if refused and not self.request.values:
-                raise TableError(f"{refused[0]}. To read the rest, name it with values= or part=")
-            mark_rows(root, self.request.rows)
-            try:
-                yield root
-            except TableError as error:
-                if refused:
-                    raise TableError(f"{error}. Note that {refused[0]}") from None
-                raise
+@contextmanager
+def open_file(path: Any, request: Request) -> Iterator[tuple[Node, str]]:
+    """Give the part of a file's tree that a request is for, and the name of its format."""
+    with open_source(path, request.limit) as source:
+        root = source.tree(request.text)
+        root = root if request.part is None else _narrowed(root, request.part)
+        refused = [
+            f"{n.path_of(name)!r} {why}" for n in root.walk() for name, why in n.refused.items()
+        ]
+        if refused and not request.values:
+            raise TableError(f"{refused[0]}. To read the rest, name it with values= or part=")
+        mark_rows(root, request.rows)
+        try:
+            yield root, source.format.name
+        except TableError as error:
             if refused:
-                warn(f"{path}: {refused[0]}")
+                raise TableError(f"{error}. Note that {refused[0]}") from None
+            raise
+        if refused:
+            warn(f"{path}: {refused[0]}")
 
 
 def _narrowed(root: Node, part: str | int) -> Node:
@@ -70,7 +51,7 @@ def _narrowed(root: Node, part: str | int) -> Node:
     if not name:
         raise absent(str(part), (node.path for node in nodes), "there is no HDU or group")
     chosen = [node for node in nodes if name in (node.path, *node.aliases)]
-    return Node(attrs=root.attrs, children=chosen, format=root.format)
+    return Node(attrs=root.attrs, children=chosen)
 
 
 def is_one_file(path: Any) -> bool:
@@ -101,40 +82,40 @@ def labels_of(paths: list[Path]) -> list[str]:
     return [str(path) for path in paths]
 
 
-def read_files(files: Any, opener: Opener) -> Columns:
-    request = opener.request
+def read_files(files: Any, request: Request) -> Columns:
     paths, keys = listed(files)
     if not request.axes:
         raise TableError("name the axes with axes=[...], the one that runs over the files first")
     if keys is None and len(request.axes) > 1:
-        with opener.open(paths[0]) as root:
+        with open_file(paths[0], request) as (root, _):
             keys = None if Resolver(root, request).knows(request.axes[0]) else labels_of(paths)
     outer = _key_columns(keys, request.axes) if keys else Columns()
     if len(outer) == len(request.axes) and not request.values:
         raise TableError("every axis comes from the mapping, so name the columns with values=")
 
     def leading(number: int) -> Columns:
-        with opener.open(paths[number]) as root:
-            return leading_axes(Resolver(root, request))
+        with open_file(paths[number], request) as (root, _):
+            return join.leading_axes(Resolver(root, request))
 
     def read(number: int, inner: Request) -> Columns:
-        with opener.open(paths[number]) as root:
-            return read_file(Resolver(root, inner))
+        with open_file(paths[number], request) as (root, _):
+            return join.read_file(Resolver(root, inner))
 
     places = list(map(str, paths))
-    parts, outer = read_parts(places, outer, request, leading, read, "reading files")
+    parts, outer = join.read_parts(places, outer, request, leading, read, "reading files")
     if not keys:
-        refuse_overlap(parts, request.axes, "put an axis that tells the files apart first in axes=")
-    joined = stack(parts, outer)
-    warn_of_partial(parts, joined)
+        join.refuse_overlap(
+            parts, request.axes, "put an axis that tells the files apart first in axes="
+        )
+    joined = join.stack(parts, outer)
+    join.warn_of_partial(parts, joined)
     joined.attrs = {
         key: value
         for key, value in parts[0][1].attrs.items()
         if all(columns.attrs.get(key) == value for _, columns in parts)
     }
-    joined.attrs["source"] = os.path.commonpath(
-        {os.path.dirname(os.path.abspath(p)) for p in places}
-    )
+    folders = set(map(os.path.dirname, places))
+    joined.attrs["source"] = os.path.commonpath(list(map(os.path.abspath, folders)))
     return joined
 
 

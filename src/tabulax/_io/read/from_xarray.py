@@ -1,5 +1,6 @@
 """`from_xarray`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabulax._base.errors import TableError
 from tabulax._base.named_dims import dims_of
 from tabulax._base.types import ArrayLike
+from tabulax._core.options import check_names
 from tabulax._io.formats.netcdf import dataset_node
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.names import absent, match, respelled
@@ -14,7 +16,7 @@ from tabulax._io.read import cf
 from tabulax._io.read.api import build
 from tabulax._io.read.join import read_file
 from tabulax._io.read.noted_dataset import noted_table
-from tabulax._io.read.request import make_request
+from tabulax._io.read.request import OPTIONS, make_request
 from tabulax._io.read.resolve import Resolver
 from tabulax._io.tree import Field, Node
 from tabulax._show.to_xarray import NOTE
@@ -66,20 +68,21 @@ def from_xarray(
         dataset = dataset.to_dataset(name=values).assign_attrs(attrs)
     if not isinstance(dataset, xarray.Dataset):
         raise TableError(f"expected an xarray Dataset or DataArray, not {type(dataset).__name__}")
+    check_names("from_xarray", options, sorted(OPTIONS))
     if rows is None and fill is None:
         table = noted_table(dataset, [axes] if isinstance(axes, str) else axes, values, options)
         if table is not None:
             table = _with_trailing_dims(table, dataset)
             return table.select(respelled(select, table.axes)) if select else table
-    limit = MemoryLimit(float("inf"))
-    root = dataset_node(dataset, limit)
+    root = dataset_node(dataset, MemoryLimit(math.inf))
     if axes is None:
         named = [values] if isinstance(values, str) else values
         axes = declared_axes(root, named, [str(name) for name in dataset.coords])
         if axes is None:
             raise TableError("the axes cannot be told from the coordinates: name them with axes=")
-    request = make_request(axes, values, select, rows, fill, options)
-    table = build(read_file(Resolver(root, request)), request, values, limit)
+    how = {"select": select, "rows": rows, "fill": fill, "max_bytes": math.inf}
+    request = make_request(axes, values, **how, **options)
+    table = build(read_file(Resolver(root, request)), request)
     return _with_trailing_dims(table, dataset)
 
 
@@ -137,11 +140,7 @@ def declared_axes(
         along = [dim] if dim in fields else roles or along
         if len(along) > 1 or (not along and dim in nestings):
             return None
-        if not along and axes and dim not in nested and not _any_later(dims[position:], fields):
+        if not along and axes and dim not in nested and fields.keys().isdisjoint(dims[position:]):
             break  # the remaining dimensions are those of a vector value
         axes.append(along[0] if along else dim)
     return axes or None
-
-
-def _any_later(dims: list[str], fields: dict[str, Field]) -> bool:
-    return any(dim in fields for dim in dims)

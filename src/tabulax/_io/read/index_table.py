@@ -26,7 +26,8 @@ def index_order(table: Node, parts: Sequence[Node], confirmed: bool) -> np.ndarr
             )
             if order is not None:
                 return order
-            doubts += [name] * doubtful
+            if doubtful:
+                doubts.append(name)
     paths = [part.path for part in parts]
     unnumbered = not parts[0].aliases and len({re.sub(r"-?[\d.]+", "", p) for p in paths}) > 1
     if (doubts or unnumbered) and not confirmed:
@@ -63,7 +64,8 @@ def _by_number(
     ascending = np.argsort(keys, kind="stable")
     in_names = [float([np.nan, *_NUMBER.findall(part.path)][-1]) for part in parts]
     unnamed = [part.path == f"HDU{part.aliases[0]}" for part in parts if part.aliases]
-    numberings = [[part.attrs.get("EXTVER", np.nan) for part in parts]] * (pointer or serial)
+    versions = [part.attrs.get("EXTVER", np.nan) for part in parts]
+    numberings = [versions] if pointer or serial else []
     namesake = name.lower() in re.findall("[a-z]+", parts[0].path.rpartition("/")[2].lower())
     if not any(unnamed) and (pointer or serial or namesake):
         numberings.append(in_names)

@@ -78,16 +78,15 @@ def read_parts(
 
     Where there are no such axes, `leading` gives those that a part holds within it.
     """
-    needed, units = (
-        (needed_records(request, outer), {}) if outer else _scan(places, request, leading)
-    )
+    needed, units = needed_records(request, outer), dict[str, str]()
+    if not outer:
+        needed, units = _scan(places, request, leading)
     chosen = np.arange(len(places)) if needed is None else needed
     inner = replace(request, axes=request.axes[len(outer) :])
     parts: list[Part] = []
     for number in progress(chosen.tolist(), what):
         if len(parts) < 2:
-            own = inner.for_part(parts)
-            own = replace(own, joined_in={**(own.joined_in or {}), **units})
+            own = inner.for_part({**(parts[0][1].units if parts else {}), **units})
         columns = read(number, own)
         for name, unit in units.items():  # the selection was made in these
             columns.add(name, convert(columns[name], columns.units[name], unit, repr(name)), unit)
@@ -142,11 +141,10 @@ def refuse_overlap(parts: Sequence[Part], axes: Sequence[str], remedy: str) -> N
     for place, columns in parts:
         outer = [columns[name] for name in shared if not isinstance(columns[name], Ragged)]
         rows = set(zip(*(data.tolist() for data in outer), strict=True)) if outer else {()}
-        for row in rows & owners.keys():
-            at = ", ".join(f"{name} = {value}" for name, value in zip(axes, row, strict=False))
-            raise TableError(
-                f"{owners[row]} and {place} both hold {at or 'these columns'}: {remedy}"
-            )
+        row = next((row for row in rows if row in owners), None)
+        if row is not None:
+            at = ", ".join(map("{} = {}".format, axes, row)) or "these columns"
+            raise TableError(f"{owners[row]} and {place} both hold {at}: {remedy}")
         owners.update(dict.fromkeys(rows, place))
 
 
@@ -172,9 +170,7 @@ def _join(parts: Sequence[Part], spellings: list[str]) -> Any:
         if ragged:
             lengths.append(data.offsets[1:] - data.offsets[:-1])
             data = data.values
-        pieces.append(
-            data if own == unit else convert(data, own or "", unit or "", f"{place}: {name!r}")
-        )
+        pieces.append(convert(data, own or "", unit or "", f"{place}: {name!r}"))
     if len({piece.dtype.kind == "U" for piece in pieces if len(piece)}) > 1:
         raise TableError(f"{name!r} holds text in some parts and numbers in others")
     values = as_ragged(pieces, repr(name)).values

@@ -70,7 +70,7 @@ def needed_slots(request: Request, axes: Columns) -> Slots | None:
             cut = data.values[offsets[rows.start] : offsets[rows.stop]]
             flat.add(name, cut, axes.units.get(name))
         row = row_of_each(lengths[rows])
-        needed = needed_records(request.for_part(), flat, row)
+        needed = needed_records(request.for_part({}), flat, row)
         needed = np.arange(len(row)) if needed is None else needed
         positions.append(needed - offsets_of(lengths[rows])[row[needed]])
         counts.append(np.bincount(row[needed], minlength=len(lengths[rows])))

@@ -16,7 +16,7 @@ from tabulax._build.plan import Options, Plan
 from tabulax._build.points import points_level
 from tabulax._core.host_table import HostTable
 from tabulax._core.knot_axis import HostKnots, has_valid_keys
-from tabulax._core.options import as_axis_options, check_names, in_effect, unit_names
+from tabulax._core.options import as_axis_options, in_effect, unit_names
 from tabulax._core.points import HostPoints
 from tabulax._io.read.rows import whole_numbers
 from tabulax._io.store.schema import decode_alignment
@@ -48,7 +48,7 @@ def noted_table(
     if nested and "missing" in options:
         return None
     columns = {name: dataset[name].transpose(*dims, ...).values for name in fitting}
-    single_array = isinstance(values, str) or (not values and len(columns) == 1 and _is_bare(first))
+    was_single_array = len(columns) == 1 and _note(first).get("bare")
     given = _options(dataset, own, fitting, options)
     if nested:
         table = _from_rows(dataset, nested, grid, columns, given)
@@ -57,7 +57,9 @@ def noted_table(
         table = from_grid(knots, columns, missing=options.get("missing", "hole"), **vars(given))
     for_all = {k: v for k, v in options.items() if k in _BY_NAME and not isinstance(v, Mapping)}
     table = table.with_options(**for_all) if for_all else table
-    return table[fitting[0]] if single_array else table
+    return (
+        table[fitting[0]] if isinstance(values, str) or (not values and was_single_array) else table
+    )
 
 
 def _note(variable: Any) -> dict[str, Any]:
@@ -66,10 +68,6 @@ def _note(variable: Any) -> dict[str, Any]:
     except (KeyError, TypeError, ValueError):
         return {}
     return note if isinstance(note, dict) else {}
-
-
-def _is_bare(column: Any) -> bool:
-    return bool(_note(column).get("bare"))
 
 
 def _axes_on(dataset: Any, dim: str) -> list[str]:
@@ -102,7 +100,6 @@ def _is_outermost(dataset: Any, dim: str) -> bool:
 
 def _options(dataset: Any, axes: list[str], columns: list[str], given: Mapping) -> Options:
     """The table's own options, under those that are given by name."""
-    check_names("from_xarray", given, [*Options.__dataclass_fields__, "missing"])
     notes = {name: _note(dataset[name]) for name in (*axes, *columns)}
     for note in notes.values():
         if "method" in note and "outside" in note:
@@ -153,9 +150,8 @@ def _points(dataset: Any, names: list[str], plan: Plan) -> HostPoints:
     points = np.stack([dataset[name].values for name in names], axis=1)
     unchanged = fingerprint(points)
     meshes = (c.values for c in dataset.coords.values() if unchanged in _note(c).values())
-    return points_level(
-        points, {name: plan.axis_options[name] for name in names}, next(meshes, None)
-    )
+    options = {name: plan.axis_options[name] for name in names}
+    return points_level(points, options, next(meshes, None))
 
 
 def _level(dataset: Any, name: str, plan: Plan) -> HostKnots:
@@ -167,9 +163,8 @@ def _level(dataset: Any, name: str, plan: Plan) -> HostKnots:
         axis = replace(axis, knots=positions[axis.knots], labels=labels)
     row = np.zeros(len(axis.knots), np.int64)
     if variable.dims != (name,):
-        lengths = whole_numbers(
-            _counts_of(dataset, variable.dims[0]).values, f"the count of {name}"
-        )
+        counts = _counts_of(dataset, variable.dims[0]).values
+        lengths = whole_numbers(counts, f"the count of {name}")
         if lengths.sum() != len(row):
             raise TableError(
                 f"{name!r} has {len(row)} knots, but its rows count {lengths.sum()}: {_REMEDY}"

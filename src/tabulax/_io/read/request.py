@@ -1,8 +1,8 @@
 """What a user asked a reader for."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -11,11 +11,11 @@ import numpy as np
 from tabulax._base.arrays import is_count
 from tabulax._base.errors import TableError, listing
 from tabulax._io.formats.text import TextOptions
+from tabulax._io.guards import MemoryLimit
 from tabulax._io.names import respelled
-from tabulax._io.tree import Columns
 
 OPTIONS = {"missing", "method", "outside", "scale", "layout", "units", "attrs"}
-_ROW_KINDS = ("offsets", "starts", "ends", "counts")
+ROW_KINDS = ("offsets", "starts", "ends", "counts")
 _HINTS = dict.fromkeys(("hdu", "ext", "group"), ": an HDU or group is chosen with part=")
 _HINTS |= dict.fromkeys(("skiprows", "skip_header"), ": lines are dropped with skip=")
 _HINTS |= dict.fromkeys(("delimiter", "sep"), ": the delimiter is detected")
@@ -23,13 +23,17 @@ _HINTS |= dict.fromkeys(("delimiter", "sep"), ": the delimiter is detected")
 
 @dataclass(frozen=True)
 class Request:
-    axes: tuple[str, ...] = ()
-    values: tuple[str, ...] | None = None
-    select: Mapping[str, Any] = field(default_factory=dict)
-    fill: tuple[Any, ...] = ()
-    rows: str | bool | None = None
-    row_kind: str | None = None  # how the column that `rows` names marks them
-    options: Mapping[str, Any] = field(default_factory=dict)  # for the builder
+    axes: tuple[str, ...]
+    values: tuple[str, ...] | None
+    single_array: bool  # `values` was one name, and not a list
+    select: Mapping[str, Any]
+    part: str | int | None
+    rows: str | bool | None
+    row_kind: str | None  # how the column that `rows` names marks them
+    fill: tuple[Any, ...]
+    text: TextOptions
+    limit: MemoryLimit
+    options: Mapping[str, Any]  # for the builder
     # For one of several parts, the units that they are joined in. None for a whole table.
     joined_in: Mapping[str, str] | None = None
 
@@ -38,51 +42,55 @@ class Request:
         return [item for item in self.fill if item != 0 or not padded]
 
     def option(self, option: str, name: str) -> Any:
-        """What was given for one axis, if anything."""
-        given = self.options.get(option)
-        return given.get(name) if isinstance(given, Mapping) else given
+        """Give what was asked for one axis, if anything."""
+        return _by_axis(self.options.get(option), name)
 
-    def for_part(self, earlier: Sequence[tuple[str, Columns]] = ()) -> "Request":
-        """The request for a part that is joined to `earlier` ones, in the first one's units."""
-        units = earlier[0][1].units if earlier else {}
+    def for_part(self, units: Mapping[str, str]) -> "Request":
+        """Give the request for a part, which is joined in these units if none are set yet."""
         return replace(self, joined_in={**units, **(self.joined_in or {})})
 
 
 def make_request(
     axes: Any = None,
     values: Any = None,
+    *,
     select: Any = None,
+    part: Any = None,
     rows: Any = None,
+    names: Any = None,
+    skip: Any = None,
+    header: Any = None,
+    decimal: Any = None,
     fill: Any = None,
-    options: Mapping[str, Any] | None = None,
+    max_bytes: Any = None,
+    **options: Any,
 ) -> Request:
     """Check a reader's keywords."""
-    options = options or {}
-    for name in options.keys() - OPTIONS:
-        raise TableError(f"there is no keyword {name}={_HINTS.get(name, '')}")
-    for name, given in ({"select": select} | dict(options)).items():
+    if unknown := sorted(options.keys() - OPTIONS):
+        raise TableError(f"there is no keyword {unknown[0]}={_HINTS.get(unknown[0], '')}")
+    for name, given in ({"select": select} | options).items():
         if name in ("select", "units", "attrs") and not isinstance(given, Mapping | None):
             raise TableError(f"{name}= takes a mapping by name, not {given!r}")
-    if isinstance(fill, Mapping):
-        raise TableError("fill= takes a value or a list of them, which holds for every column")
     axes, named = _listed(axes), _listed(values)
     if not all(isinstance(name, str) for name in (*axes, *named)):
         raise TableError("axes= and values= take the names of columns")
     if len(set(axes)) < len(axes) or (values is not None and not named):
         raise TableError("name each axis once, and at least one column of values")
     select = respelled(select or {}, axes)
-    if axes and (unknown := select.keys() - set(axes)):
-        raise TableError(f"select= names {listing(unknown)}, but the axes are {listing(axes)}")
+    if axes and (others := select.keys() - set(axes)):
+        raise TableError(f"select= names {listing(others)}, but the axes are {listing(axes)}")
     rows, kind = rows if isinstance(rows, tuple | list) and len(rows) == 2 else (rows, None)
-    if not isinstance(rows, str | bool | None) or kind not in (None, *_ROW_KINDS):
-        raise TableError(f"rows= takes False, a name, or a name and one of {listing(_ROW_KINDS)}")
-    options = spelled_as((*axes, *named), options)
+    if not isinstance(rows, str | bool | None) or kind not in (None, *ROW_KINDS):
+        raise TableError(f"rows= takes False, a name, or a name and one of {listing(ROW_KINDS)}")
+    options, fill = spelled_as((*axes, *named), options), _sentinels(fill)
+    exact = [name.casefold() for name in axes if _by_axis(options.get("method"), name) == "exact"]
+    text = TextOptions(*_for_text(names, skip, header, decimal), fill, (*axes, *named), exact)
+    wanted = axes, named or None, isinstance(values, str), select, part
     rows = None if rows is True else rows
-    return Request(axes, named or None, select, _sentinels(_listed(fill)), rows, kind, options)
+    return Request(*wanted, rows, kind, fill, text, MemoryLimit(max_bytes), options)
 
 
-def text_options(request: Request, names: Any, skip: Any, header: Any, decimal: Any) -> TextOptions:
-    """Check the keywords for text files."""
+def _for_text(names: Any, skip: Any, header: Any, decimal: Any) -> tuple[Any, Any, Any, Any]:
     lines = _listed(skip)
     if not all(map(is_count, lines)):
         raise TableError(f"skip= takes a number of lines, or a list of line numbers, not {skip!r}")
@@ -92,38 +100,41 @@ def text_options(request: Request, names: Any, skip: Any, header: Any, decimal: 
         raise TableError(f"decimal= takes '.' or ',', not {decimal!r}")
     if names is not None:
         names = _listed(names)
-        if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise TableError(f"names= must give {len(names)} different names, one a column")
     if skip is not None:
         skip = frozenset(lines) if isinstance(skip, Iterable) else range(1, skip + 1)
-    asked = (*request.axes, *(request.values or ()))
-    exact = [name.casefold() for name in request.axes if request.option("method", name) == "exact"]
-    return TextOptions(names, skip, header, decimal, request.fill, asked, exact)
+    return names, skip, header, decimal
+
+
+def _by_axis(given: Any, name: str) -> Any:
+    return given.get(name) if isinstance(given, Mapping) else given
 
 
 def _listed(given: Any) -> tuple:
-    if isinstance(given, Iterable) and not isinstance(given, str):
+    if np.iterable(given) and not isinstance(given, str):
         return tuple(given)
     return () if given is None else (given,)
 
 
 def spelled_as(names: Collection[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options that are given by name, with the names in the table's letter case."""
+    """Put the names in options that are given by name into the table's letter case."""
     return {
         key: respelled(given, names) if key != "attrs" and isinstance(given, Mapping) else given
         for key, given in options.items()
     }
 
 
-def _sentinels(fill: tuple) -> tuple:
+def _sentinels(fill: Any) -> tuple:
     """A number given as text stands for that number too, however the file spells it."""
-    if not all(
-        isinstance(item, str | Real) or np.asarray(item).dtype.kind in "iuf" for item in fill
-    ):
-        raise TableError(f"fill= takes numbers or words, not {list(fill)!r}")
-    fill = tuple(float(n) if isinstance(n, int) and abs(n) >= 2**63 else n for n in fill)
-    numbers = []
-    for item in fill:
-        with suppress(ValueError):
-            numbers += [float(item)] if isinstance(item, str) else []
-    return (*fill, *numbers)
+    if isinstance(fill, Mapping):
+        raise TableError("fill= takes a value or a list of them, which holds for every column")
+    found: list[Any] = []
+    for item in _listed(fill):
+        if not isinstance(item, str | Real) and np.asarray(item).dtype.kind not in "iuf":
+            raise TableError(f"fill= takes numbers or words, not {item!r}")
+        found.append(float(item) if isinstance(item, int) and abs(item) >= 2**63 else item)
+        if isinstance(item, str):
+            with suppress(ValueError):
+                found.append(float(item))
+    return tuple(found)

@@ -1,5 +1,6 @@
 """Finding the parts of a file that hold a table, and the outer axes that tell them apart."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,9 +40,7 @@ class Resolver:
         """Give the attributes of the nodes that all the parts lie in."""
         lineages = [self.index.lineage(anchor.node) for anchor in self.anchors]
         shared = [node for node in lineages[0] if all(node in other for other in lineages)]
-        return {
-            key: value for node in shared[::-1] for key, value in plain_attrs(node.attrs).items()
-        }
+        return plain_attrs(ChainMap(*(dict(node.attrs) for node in shared)))
 
     def _outside(self, name: str) -> list[Entry]:
         if name not in self._elsewhere:
@@ -68,11 +67,10 @@ class Resolver:
             ][:1]
         if not found:
             raise self.index.absent(values[0] if values else axes[-1])
-        complete = [
-            entry
-            for entry in found
-            if all(self._own(name, entry) for name in (*axes, *(values or ())))
-        ]
+        if len(found) == 1:
+            return found
+        asked = (*axes, *(values or ()))
+        complete = [entry for entry in found if all(self._own(name, entry) for name in asked)]
         return complete if len(complete) == 1 else found
 
     def _own(self, name: str, anchor: Entry) -> Field | None:
@@ -103,9 +101,7 @@ class Resolver:
             return anchor.node.keywords[key]
         for attrs in (holder.attrs for holder in self._holders(anchor)):
             if (value := scalar_attr(name, attrs)) is not None:
-                return value, attrs.unit(match(name, attrs) or "") if isinstance(
-                    attrs, Keywords
-                ) else None
+                return value, attrs.unit(name) if isinstance(attrs, Keywords) else None
         return None
 
     def outer_axes(self) -> dict[str, Field]:
@@ -154,10 +150,9 @@ class Resolver:
         inner = fits_inside and index.dim(0) is None and index.shape[0] in first.field.shape[:-1]
         if index.shape != (count,) or not index.is_vector or inner:
             return None
-        table = next(
-            (entry.node for entry in self.index.find(name).values() if entry.field is index), Node()
-        )
-        order = index_order(table, [a.node for a in self.anchors], self.request.rows is False)
+        tables = (entry.node for entry in self.index.find(name).values() if entry.field is index)
+        parts = [anchor.node for anchor in self.anchors]
+        order = index_order(next(tables, Node()), parts, self.request.rows is False)
         return Field.holding(index.read((order,)), unit=index.unit)
 
     def _single(self, name: str, anchor: Entry) -> tuple[object, str | None] | None:
@@ -233,11 +228,8 @@ class Resolver:
     def _required(self, name: str, anchor: Entry) -> Field:
         field = self._lookup(name, anchor)
         if field is None:
-            raise (
-                NameIndex(anchor.node).absent(name)
-                if self.index.find(name)
-                else self.index.absent(name)
-            )
+            elsewhere = self.index.find(name)
+            raise (NameIndex(anchor.node) if elsewhere else self.index).absent(name)
         return field
 
     def _candidates(self, anchor: Entry, axes: list[Field | None]) -> dict[str, Field]:
@@ -274,7 +266,9 @@ class Resolver:
             # Any other name is more likely a slip for a column that has an entry for each row.
             unnamed = not any(f.is_vector and f.shape == (count,) for f in fields)
             if count is not None and (unnamed or name == ROW_NUMBER):
-                return Field.holding(np.arange(count), dims=inner.dims[:1] * (not inner.is_vector))
+                return Field.holding(
+                    np.arange(count), dims=() if inner.is_vector else inner.dims[:1]
+                )
         return self._required(name, anchor)
 
 

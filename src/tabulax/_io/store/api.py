@@ -3,14 +3,14 @@
 import importlib
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tabulax._arrays import NamedArray
 from tabulax._base.errors import TableError, listing, warn
 from tabulax._base.types import PathLike
-from tabulax._io.formats import as_path, head_of, identify
+from tabulax._io.formats import as_path, head_of, open_source
 from tabulax._io.guards import MemoryLimit, decoding, error_context
 from tabulax._io.store.describe import describe
 from tabulax._io.store.manifest import NOT_OURS, decode_manifest, encode_manifest, interpreting
@@ -86,7 +86,7 @@ def load(
     path, limit = as_path(path), MemoryLimit(max_bytes)
     if select is not None and not isinstance(select, Mapping):
         raise TableError('select= takes a mapping by axis, such as {"mass": (0.5, 0.9)}')
-    with error_context(path), _opened(path, limit) as (kind, file), interpreting():
+    with _opened(path, limit) as (kind, file):
         manifest = decode_manifest(file.header)
         restorer = Restorer(file, manifest["arrays"], limit, mmap and kind == "HDF5")
         loaded = restorer.restore(manifest["object"], select or {})
@@ -116,10 +116,9 @@ def is_ours(path: PathLike) -> bool:
 
 def holds_doubles(path: PathLike) -> bool:
     """Whether one of our files has numbers in double precision."""
-    with error_context(path), _opened(as_path(path), MemoryLimit()) as (_, file), interpreting():
-        return any(
-            array["dtype"] == "float64" for array in decode_manifest(file.header)["arrays"].values()
-        )
+    with _opened(path, MemoryLimit()) as (_, file):
+        arrays = decode_manifest(file.header)["arrays"].values()
+        return any(array["dtype"] == "float64" for array in arrays)
 
 
 def format_for(path: Path) -> str:
@@ -134,18 +133,18 @@ def _format(kind: str) -> Any:
 
 
 @contextmanager
-def _opened(path: Path, limit: MemoryLimit) -> Iterator[tuple[str, Any]]:
-    version = _version_of(path)
-    detected, content = identify(path, limit)
-    kind = detected.name
-    if kind not in _SUFFIXES.values():
-        raise TableError(NOT_OURS)
-    with ExitStack() as stack:
+def _opened(path: PathLike, limit: MemoryLimit) -> Iterator[tuple[str, Any]]:
+    version = _version_of(as_path(path))
+    with open_source(path, limit) as source:
+        kind = source.format.name
+        if kind not in _SUFFIXES.values():
+            raise TableError(NOT_OURS)
         with decoding(f"the {kind} file"):
-            file = stack.enter_context(_format(kind).open_file(path, content, limit))
-        if _version_of(path) != version:
+            file = _format(kind).File(source)
+        if _version_of(source.path) != version:
             raise TableError("it was replaced while it was being opened: load it again")
-        yield kind, file
+        with interpreting():
+            yield kind, file
 
 
 def _version_of(path: Path) -> tuple[int, int, int]:
@@ -161,9 +160,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
     if path.is_file():
         return
     if not path.is_dir() or not is_ours(path):
-        raise PathTaken(
-            f"{path} is not a file, nor a store that tabulax saved: it is left as it is"
-        )
+        raise PathTaken(f"{path} is no file, nor a store that tabulax saved: it is left as it is")
     with error_context(path), interpreting():
         strangers = _strangers(path)
     if strangers:

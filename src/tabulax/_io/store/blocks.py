@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tabulax._base.arrays import owned
 from tabulax._base.checksum import checksum
 from tabulax._base.errors import TableError
 from tabulax._base.progress import progress
-from tabulax._core.pack import owned
 from tabulax._io.guards import MemoryLimit, decoding
 
 # Small enough that a selection reads little more than it needs, and few enough to list.

@@ -1,15 +1,13 @@
 """Our files in FITS: an image extension for the manifest, and one for each array."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from astropy.io import fits
 
+from tabulax._io.formats import Source
 from tabulax._io.formats.fits import BLOCK, list_hdus
-from tabulax._io.guards import MemoryLimit
 from tabulax._io.store.blocks import Variable
 from tabulax._io.store.manifest import FileMark
 
@@ -66,13 +64,9 @@ def _printable(text: str) -> str:
     return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text)
 
 
-@contextmanager
-def open_file(path: Path, content: np.ndarray, limit: MemoryLimit) -> Iterator["File"]:
-    yield File(list_hdus(content, limit))
-
-
 class File:
-    def __init__(self, hdus: list[Any]) -> None:
+    def __init__(self, source: Source) -> None:
+        hdus = list_hdus(source.content, source.limit)
         self._bytes = {hdu.name.upper(): hdu.data for hdu in hdus[1:]}
         primary, manifest = hdus[0].header, self._bytes.get(MANIFEST)
         self.header = FileMark(

@@ -2,8 +2,6 @@
 
 import io
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import h5py
 import numpy as np
 
 from tabulax._base.errors import TableError
-from tabulax._io.guards import MemoryLimit
+from tabulax._io.formats import Source
 from tabulax._io.store.blocks import Variable
 from tabulax._io.store.manifest import KEYS, FileMark
 
@@ -84,24 +82,19 @@ def _scale(group: h5py.Group, name: str, size: int) -> h5py.Dataset:
     return group[name]
 
 
-@contextmanager
-def open_file(path: Path, content: np.ndarray, limit: MemoryLimit) -> Iterator["File"]:
-    with h5py.File(path, "r") as file:
-        yield File(file, content)
-
-
 class File:
-    def __init__(self, file: h5py.File, content: np.ndarray) -> None:
-        self._file, self._content = file, content
+    def __init__(self, source: Source) -> None:
+        file = source.closing.enter_context(h5py.File(source.path, "r"))
+        self._file, self._content = file, source.content
         self.header = FileMark(*(_plain(file.attrs[k]) if k in file.attrs else None for k in KEYS))
 
     def array(self, path: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset | None:
         item = self._file
         for name in path.split("/"):
-            axis = item.get(name, getlink=True)
-            if axis is None:
+            link = item.get(name, getlink=True)
+            if link is None:
                 return None
-            if not isinstance(axis, h5py.HardLink):
+            if not isinstance(link, h5py.HardLink):
                 raise TableError(f"array {path!r} is a link, which is not followed")
             item = item[name]
         if item.is_virtual or item.external:

@@ -1,16 +1,15 @@
 """Our files as Zarr stores, version 3, with a chunk for each block."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import zarr
 
 from tabulax._base.errors import TableError
+from tabulax._io.formats import Source
 from tabulax._io.formats.zarr_store import vet_store
-from tabulax._io.guards import MemoryLimit, quietly
+from tabulax._io.guards import quietly
 from tabulax._io.store.blocks import Variable
 from tabulax._io.store.manifest import KEYS, FileMark
 
@@ -42,16 +41,11 @@ def header_of(path: Path) -> FileMark:
     return FileMark(*map(attrs.get, KEYS))
 
 
-@contextmanager
-def open_file(path: Path, content: np.ndarray, limit: MemoryLimit) -> Iterator["File"]:
-    if (path / "zarr.json").exists():
-        for name in vet_store(path, limit):
-            raise TableError(f"the metadata in {name!r} is damaged")
-    yield File(path)
-
-
 class File:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, source: Source) -> None:
+        path = source.path
+        if (path / "zarr.json").exists() and (unreadable := vet_store(path, source.limit)):
+            raise TableError(f"the metadata in {unreadable[0]!r} is damaged")
         self._path, self.header = path, header_of(path)
 
     def array(self, path: str, shape: tuple[int, ...], dtype: np.dtype) -> zarr.Array | None:

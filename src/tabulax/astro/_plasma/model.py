@@ -229,9 +229,8 @@ class Plasma(_OverTemperatures):
         known &= (low >= band[0]) & (high <= band[1])
 
         def at_nodes(nodes: Array, named: Named) -> Array:
-            return self._continuum(edges, nodes, named) + self._in_bins(
-                edges, nodes, named, doppler
-            )
+            lines = self._in_bins(edges, nodes, named, doppler)
+            return self._continuum(edges, nodes, named) + lines
 
         return at_nodes, stretch, known
 
@@ -255,9 +254,8 @@ class Plasma(_OverTemperatures):
 
         def of_node(node: Array) -> Array:
             table = self._lines["flux"].at(node=node)._data
-            return line_lists.deposit(table, edges, sigma, doppler, doppler is not None, groups)[
-                0
-            ].T
+            (flux,) = line_lists.deposit(table, edges, sigma, doppler, doppler is not None, groups)
+            return flux.T
 
         # One row at a time: side by side, each would take as long as the longest.
         return lax.map(of_node, nodes)

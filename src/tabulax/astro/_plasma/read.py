@@ -13,7 +13,7 @@ from tabulax._base.units import in_unit
 from tabulax._core.options import check_names
 from tabulax._io.formats import as_path, open_fits
 from tabulax._io.guards import MemoryLimit
-from tabulax.astro._arguments import as_names, refuse_bools
+from tabulax.astro._arguments import as_mapping, as_names, refuse_bools
 from tabulax.astro._plasma import files
 from tabulax.astro._plasma.curves import Curve, add_curves
 from tabulax.astro._plasma.model import Plasma
@@ -79,9 +79,7 @@ def read_apec(
     """
     _check_choice("blend", blend, ("linear", "log"))
     _check_choice("outside", outside, ("nan", "clamp"))
-    if not isinstance(select, Mapping | None):
-        raise TableError('select must be a mapping, such as {"kT": (0.5, 8), "energy": (0.3, 12)}')
-    select = dict(select or {})
+    select = as_mapping(select, "select")
     check_names("select", select, ["kT", "energy"])
     for name, wanted in select.items():
         refuse_bools(wanted, f"the selection on {name!r}")

@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabulax._base.errors import TableError, listing
-from tabulax._io.formats import Source, as_path, head_of, identify
-from tabulax._io.formats.text import TextOptions
+from tabulax._io.formats import TEXT, Source, as_path, head_of, open_source
 from tabulax._io.formats.text.lines import decode
 from tabulax._io.guards import MemoryLimit, error_context
 from tabulax._io.names import match
@@ -81,8 +79,10 @@ def read_curves(
 ) -> dict[str, StoredCurve]:
     """A file's curves, by the name of their group, HDU, column or label."""
     curves = {}
-    with _opened(file, limit) as root:
-        usual_unit = "Angstrom" if _is_threeml_library(root) else None
+    with open_source(file, limit) as source:
+        root = _tree(source)
+        is_threeml = source.format.name == "HDF5" and _is_threeml_library(root)
+        usual_unit = "Angstrom" if is_threeml else None
         for node, attrs in _with_inherited_attrs(root, []):
             vectors = {n: f for n, f in node.fields.items() if f.is_vector and f.numeric}
             chosen = _chosen(vectors, columns) if columns else _detected(vectors, node is root)
@@ -113,18 +113,12 @@ def read_curves(
     return curves
 
 
-@contextmanager
-def _opened(file: Path, limit: MemoryLimit) -> Iterator[Node]:
-    with error_context(file):
-        kind, content = identify(file, limit)
-        if kind.name != "text":
-            with kind.open(Source(file, content, limit, TextOptions())) as root:
-                root.format = kind.name
-                yield root
-        elif is_votable(content[:HEAD].tobytes()):
-            yield votable_tree(content.tobytes(), limit)
-        else:
-            yield headers.text_tree(decode(content, limit), limit)
+def _tree(source: Source) -> Node:
+    if source.format is not TEXT:
+        return source.tree()
+    if is_votable(source.content[:HEAD].tobytes()):
+        return votable_tree(source.content.tobytes(), source.limit)
+    return headers.text_tree(decode(source.content, source.limit), source.limit)
 
 
 def _is_threeml_library(root: Node) -> bool:
@@ -132,8 +126,7 @@ def _is_threeml_library(root: Node) -> bool:
     nodes = list(root.walk())
     bands = [node for node in nodes if node.fields]
     return (
-        root.format == "HDF5"
-        and all(node.path.count("/") == 2 for node in bands)
+        all(node.path.count("/") == 2 for node in bands)
         and all(node.fields.keys() == {"wavelength", "transmission"} for node in bands)
         and not any(node.attrs for node in nodes)
         and not any(field.attrs for node in bands for field in node.fields.values())

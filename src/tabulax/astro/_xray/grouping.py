@@ -56,11 +56,12 @@ class Selection:
             labels = _regrouped(kept, np.cumsum(ignored), counts, self.minima)
             kept &= labels >= 0
         if not kept.any():
-            raise TableError(
-                f"no channel is left by energy={self.energy} and quality={self.quality}"
-                + f", with ignore={self.ignore}" * bool(self.ignore)
-                + ", with min_counts= and min_background=" * any(self.minima)
-            )
+            causes = f"energy={self.energy} and quality={self.quality}"
+            if self.ignore:
+                causes += f", with ignore={self.ignore}"
+            if any(self.minima):
+                causes += ", with min_counts= and min_background="
+            raise TableError(f"no channel is left by {causes}")
         return np.where(kept, np.searchsorted(np.unique(labels[kept]), labels), -1)
 
 

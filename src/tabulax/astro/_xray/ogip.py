@@ -72,10 +72,6 @@ def has(hdu: HDU, name: str) -> bool:
     return match(name, hdu.fields) is not None
 
 
-def column(hdu: HDU, name: str) -> Any:
-    return hdu.columns([name])[name]
-
-
 def unit(hdu: HDU, name: str) -> str:
     return hdu.fields[match(name, hdu.fields) or name].unit or ""
 
@@ -90,7 +86,7 @@ def tlmin(hdu: HDU, name: str) -> Any:
 
 def leading(hdu: HDU, name: str, counts: Any, counter: str) -> np.ndarray:
     """The first `counts` numbers of each row, joined: from scalar, padded or variable cells."""
-    cells = column(hdu, name)
+    cells = hdu.column(name)
     if isinstance(cells, Ragged):
         values, offsets = np.asarray(cells.values).ravel(), np.asarray(cells.offsets, np.int64)
     else:
@@ -115,7 +111,7 @@ def scalars(hdu: HDU, name: str) -> np.ndarray:
 
 def cell(hdu: HDU, name: str, row: int) -> np.ndarray:
     """One row of a column."""
-    cells = column(hdu, name)
+    cells = hdu.column(name)
     if isinstance(cells, Ragged):
         start, stop = np.asarray(cells.offsets)[row : row + 2]
         return np.asarray(cells.values)[start:stop]
@@ -124,7 +120,7 @@ def cell(hdu: HDU, name: str, row: int) -> np.ndarray:
 
 def is_type_two(hdu: HDU, name: str) -> bool:
     """Whether each row of a column holds a whole vector."""
-    cells = column(hdu, name)
+    cells = hdu.column(name)
     if isinstance(cells, Ragged):
         return bool((np.diff(cells.offsets) != 1).any())
     return cells.size != len(cells)

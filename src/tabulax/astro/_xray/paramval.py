@@ -15,7 +15,7 @@ def row_order(
     rows = np.arange(stored.header["NAXIS2"])
     if not grids or not ogip.has(stored, "PARAMVAL"):
         return rows
-    cells = ogip.column(stored, "PARAMVAL")
+    cells = stored.column("PARAMVAL")
     flat = np.asarray(cells.values if isinstance(cells, Ragged) else cells).ravel()
     if flat.dtype.kind not in "iuf" or len(flat) % len(rows):
         raise _contradiction()

@@ -51,7 +51,7 @@ class Record:
             value = self.hdu.header.get(name)
             return default if value is None else value
         if self.row is None:
-            return ogip.column(self.hdu, name)
+            return self.hdu.column(name)
         return ogip.cell(self.hdu, name, self.row)
 
     def text(self, name: str) -> str:

@@ -141,7 +141,7 @@ def _number(header: Any, key: str, default: float) -> float:
 
 
 def _texts(hdu: HDU, name: str) -> list[str]:
-    return [str(text).strip() for text in np.ravel(ogip.column(hdu, name))]
+    return [str(text).strip() for text in np.ravel(hdu.column(name))]
 
 
 def _names(listed: HDU) -> list[str]:
@@ -216,7 +216,7 @@ def _spectra(stored: HDU, rows: np.ndarray, additional: int, bins: ogip.Bins) ->
     columns[bins.of_row] = np.arange(count)
     terms = []
     for name in ["INTPSPEC", *(f"ADDSP{n:03d}" for n in range(1, additional + 1))]:
-        cells = ogip.column(stored, name)
+        cells = stored.column(name)
         ragged = isinstance(cells, Ragged)
         if np.any((np.asarray(cells.lengths) if ragged else cells[0].size) != count):
             raise TableError(f"each {name} must have a number for each of the {count} energy bins")

@@ -110,10 +110,10 @@ def find_header(
                 "for each column: pass another line's number, counted from 1, or names=[...]"
             )
         line = chosen[0]
-    labels = fitting[line]
-    for under in above[above.index(line) + 1 :][:1]:
+    labels, under = fitting[line], next((own for own in above if own > line), None)
+    if under and under.commented == line.commented:
         units = units_under(under, len(labels), dialect)
-        if units is not None and under.commented == line.commented:
+        if units is not None:
             return Header(line, labels, units, under)
     return Header(line, labels, [None] * len(labels), line)
 

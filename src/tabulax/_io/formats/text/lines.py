@@ -66,7 +66,9 @@ def lines_of(text: str, start: int = 0, number: int = 1) -> Iterator[Line]:
 
 def _line(number: int, start: int, raw: str) -> Line | None:
     mark = _COMMENT.match(raw)
-    text = '"' * ('"' in mark[0]) + raw[mark.end() :] if mark else raw
+    text = raw[mark.end() :] if mark else raw
+    if mark and '"' in mark[0]:  # a spreadsheet has quoted the comment
+        text = '"' + text
     return None if _BLANK.fullmatch(text) else Line(number, start, raw, text, mark is not None)
 
 
