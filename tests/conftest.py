@@ -36,10 +36,13 @@ QUICK += ("test_format_versions", "test_builders", "test_xarray.py", "test_label
 
 
 def pytest_configure(config):
-    """Share compiled programs between workers, and from one run to the next."""
+    """Share compiled programs between workers and the Pythons they start, and between runs."""
     if hasattr(config, "cache"):
-        jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("jax")))
+        folder = str(config.cache.mkdir("jax"))
+        jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 def pytest_addoption(parser):

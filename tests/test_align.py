@@ -44,6 +44,7 @@ def test_bounds_move_smoothly_even_on_a_row():
     assert np.isnan(smooth.at(mass=3).bounds("age")).all()
 
 
+@pytest.mark.slow
 def test_outside():
     smooth, age = two().align("age", by="index"), np.array([-1, 1.5, 7, np.inf, NAN])
     close(smooth.with_options(outside="clamp")(mass=1.5, age=age), [8.5, 4.75, 1, 1, NAN])
@@ -73,6 +74,7 @@ def blended(rows, weights, log, ends):
     return x, sum(w * np.interp(keys, -r["by"], r["y"]) for w, r in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("log", "ends"), [(False, "clamp"), (True, "nan")])
 @given(seed=st.integers(0, 2**32 - 1))
 def test_against_numpy(x64, log, ends, seed):
@@ -100,6 +102,7 @@ def test_the_nodes_of_a_blended_row(x64):
     np.testing.assert_allclose(row.resample(x=x[-3:])["y"].values[-1], y[-1], atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "pchip", "cubic"])
 def test_own_rows_do_not_change_even_through_ties_and_jumps(dtype, method):
     rows = {
@@ -112,6 +115,7 @@ def test_own_rows_do_not_change_even_through_ties_and_jumps(dtype, method):
     close(table.align("x", by="by")(m=m, x=x)["y"], table(m=m, x=x)["y"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "pchip"])
 def test_derivatives_to_second_order(x64, method):
     rng = np.random.default_rng(3)

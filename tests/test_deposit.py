@@ -139,6 +139,7 @@ def test_first_derivatives_in_everything(x64, jacobian):
     assert_trees_close(ours(*small_problem()), theirs(*small_problem()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_second_derivatives_in_everything(x64, outer):
     def hessian(f):
@@ -250,6 +251,7 @@ jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), ours, the
 """
 
 
+@pytest.mark.slow
 def test_lines_shared_out_over_devices():
     devices = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", SHARDED], env=os.environ | devices, check=True)

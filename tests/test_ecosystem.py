@@ -31,6 +31,7 @@ def by_numpy(rows, column, m, x):
     return np.interp(m, list(rows), [np.interp(x, row["x"], row[column]) for row in rows.values()])
 
 
+@pytest.mark.slow
 def test_nuts_samples_a_known_posterior():
     # The columns are linear in the coordinates, so the posterior is a Gaussian.
     design, truth, error = np.array([[1.0, 2.0], [1.0, -1.0]]), np.array([1.0, 0.4]), 0.05

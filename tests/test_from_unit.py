@@ -34,6 +34,7 @@ def test_the_jacobian_is_that_of_the_physical_coordinates(x64):
     close(table.from_unit(m=u[0], x=u[1])[1], np.linalg.slogdet(jax.jacfwd(physical)(u))[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", ["linear", "log"])
 def test_the_whole_cube_is_inside(dtype, scale):
     tracks = white_dwarfs().select(age=(1e7, None)) if scale == "log" else white_dwarfs()

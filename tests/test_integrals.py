@@ -72,6 +72,7 @@ def test_a_faint_tail_keeps_its_precision(dtype, scale, knots):
     np.testing.assert_allclose(result, expected, rtol=1e-4 if dtype is np.float32 else 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", SPLINES)
 @pytest.mark.parametrize("layout", ["offsets", "padded"])
 @given(seed=seeds)
@@ -101,6 +102,7 @@ def interpolant(method, log_x, log_y):
     return lambda x: (np.exp if log_y else float)(spline(to_x(x))) if X[0] <= x <= X[-1] else 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "log_x", "log_y"),
     [
@@ -185,6 +187,7 @@ def test_a_weighted_sum_over_labels(run):
         run(bins, table, np.ones(2))
 
 
+@pytest.mark.slow
 def test_second_derivatives_through_a_redshift(x64):
     rng = np.random.default_rng(3)
     rows = {m: {"x": uneven(rng, 4 + m, 1, 3), "y": rng.random(4 + m)} for m in range(2)}
@@ -260,6 +263,7 @@ def test_a_traced_padded_table_needs_a_weight_for_each_label():
     close([total(table, np.ones(count)) for count in (2, 3, 4)], [NAN, 29, NAN])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "lines"])
 def test_a_large_batch_needs_no_more_scratch_than_a_small_one(method, monkeypatch):
     knots = np.linspace(0, 1, 2000)

@@ -80,6 +80,7 @@ def test_the_slope_in_an_edge_is_the_lookup(x64, scale):
     close(np.diag(slopes), -row(EDGES[:-1]), ulps=64)
 
 
+@pytest.mark.slow
 def test_bins_without_end(dtype):
     edges = np.array([-INF, 0, 2, INF])
     close(curve([0, 2], [0, 2], outside="clamp").integrate(edges), [0, 2, INF])
@@ -103,6 +104,7 @@ def test_a_negative_fill_cannot_be_blended_in_logarithms():
         table.at(m=0.5).integrate(EDGES)
 
 
+@pytest.mark.slow
 def test_an_outer_cubic_beside_a_row_that_ends(dtype):
     rows = {m: {"x": [0, 2 if m == 3 else 4], "y": [1, 1]} for m in range(4)}
     table = tx.from_rows(rows, ["m", "x"], "y", method={"m": "cubic"})

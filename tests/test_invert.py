@@ -22,6 +22,7 @@ def tracks(**options):
     return tx.from_rows(rows, ["mass", "step"], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"layout": "padded"}, {"missing": "hole"}], ids=str)
 def test_unequal_tracks(dtype, options):
     def step(table, mass, age):
@@ -38,6 +39,7 @@ def test_unequal_tracks(dtype, options):
     close(by_mass, [1, 0, 0, 4 / 3, 0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"method": "pchip"}, {"scale": {"x": "log", "y": "log"}}], ids=str
 )
@@ -53,6 +55,7 @@ def test_invert_undoes_a_call(x64, options, seed, sign):
     np.testing.assert_allclose(row.invert("y", row(x=x)), x, rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "pchip"])
 def test_plateaus_jumps_and_holes(method):
     table = curve([0, 1, 2, 3, 3, 4, 5, 6, 7], [0, 2, 2, 2, 5, 6, NAN, 8, 9], method=method)
@@ -74,6 +77,7 @@ def test_a_row_that_reverses():
         table.with_options(method="nearest").at(m=1).invert("y", 1)
 
 
+@pytest.mark.slow
 def test_a_bracket_chooses_among_roots(dtype):
     table = curve([0, 1, 2, 3], [1, 3, 2, 5])
     close(table.invert(4.0), 8 / 3)
@@ -91,6 +95,7 @@ def test_a_bracket_chooses_among_roots(dtype):
             table.invert(2.5, bracket=bracket)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("along", ["m", "x"])
 @pytest.mark.parametrize("method", ["linear", "pchip", "cubic"])
 @given(seed=st.integers(0, 2**32 - 1))
@@ -117,6 +122,7 @@ def _traced(row, values):
     return row.invert(values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["skip", "hole"])
 @pytest.mark.parametrize("step", [1, 0.7])
 def test_long_rows_that_start_and_end_apart(x64, missing, step):
@@ -146,6 +152,7 @@ def test_along_an_outer_axis_of_ragged_rows():
         tracks().invert("age", 1)
 
 
+@pytest.mark.slow
 def test_second_derivatives(x64):
     table = curve([0, 1, 3, 4], [0, 1, 5, 12], method="pchip")
     root = jax.jit(lambda value, y: table.with_values(y).invert(value))

@@ -111,6 +111,7 @@ def assert_same(ours, theirs):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-9), ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moving", [(1, 2, 3), (1, 2, 3, 4)], ids=["edges", "and values"])
 def test_doppler_widths_and_their_slopes(x64, moving):
     columns, table = line_lists([2500, 7], trailing=(2,))
@@ -123,6 +124,7 @@ def test_doppler_widths_and_their_slopes(x64, moving):
     assert_same(slopes(binned, table), slopes(everywhere, columns))
 
 
+@pytest.mark.slow
 def test_second_derivatives_in_doppler_edges_and_values(x64):
     columns, table = line_lists([5, 7])
 

@@ -27,6 +27,7 @@ def tracks(rng, lengths=(2, 3, 40, 9, 300)):
     return xs, [rng.integers(1, 5, len(x)) + (rng.random(len(x)) < 0.5) * x for x in xs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ORACLES)
 @pytest.mark.parametrize("layout", ["offsets", "padded"])
 @given(seed=seeds)

@@ -47,6 +47,7 @@ def test_a_short_periodic_spline(count, x64):
     near(curve(x, y, method="spline", outside="wrap")(x=QUERIES), repeated("spline", x, y)(QUERIES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "cubic", "spline"])
 @pytest.mark.parametrize("padded", [False, True])
 def test_an_outer_axis(method, padded, x64):
@@ -84,6 +85,7 @@ def test_a_spline_runs_across_the_seam_between_holes(x64):
     near(curve(X, y, method="spline", outside="wrap")(x=queries), run(queries))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_integrals_run_over_many_periods(method, x64):
     table, expected = curve(X, Y, method=method, outside="wrap"), repeated(method)
@@ -136,6 +138,7 @@ def test_what_cannot_be_periodic():
         table.invert("values", 0.0, bracket=(2.5, 4.5))
 
 
+@pytest.mark.slow
 def test_operations_keep_the_period(x64):
     table, expected = curve(X, Y, method="spline", outside="wrap"), repeated("spline")
     near(table.select(x=(2.5, 3.5))(x=QUERIES), expected(QUERIES))

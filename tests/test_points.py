@@ -25,6 +25,7 @@ def test_scattered_points_match_scipy(x64, names):
     close(table(dict(zip(names, queries.T, strict=True))), expected, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outside", "beyond"), [("nan", NAN), ("clamp", 2), ("extrapolate", 3), (-1, -1)]
 )
@@ -34,6 +35,7 @@ def test_outside_the_hull(outside, beyond):
     assert table.axes == ("a", "b") and table.bounds("a") == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["offsets", "padded"])
 def test_each_point_may_hold_its_own_curve(layout):
     xs = [np.linspace(0, 1, n) for n in range(2, 7)]
@@ -47,6 +49,7 @@ def test_each_point_may_hold_its_own_curve(layout):
     close(row.invert(1.4), 0.3)
 
 
+@pytest.mark.slow
 def test_padding_stacking_and_resampling():
     corner = {name: knots[:3] for name, knots in SQUARE.items()}
     tables = [tx.from_points(SQUARE, PLANE), tx.from_points(corner, 2 * PLANE[:3])]

@@ -114,6 +114,7 @@ def test_values_held_only_as_logarithms_cannot_be_changed():
         assert np.isnan(jax.jit(double)(table)(x=0.1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "pchip"])
 @pytest.mark.parametrize("unit", [1e15, 1])
 def test_the_derivative_of_a_root_whose_slope_is_out_of_range(method, unit):
@@ -130,6 +131,7 @@ def test_a_log_column_is_inverted_beyond_the_range(dtype, sign):
     close(table.invert(10.0 ** (sign * np.array([47, 50, 51]))), [2.4, 3, NAN])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", ["linear", "log"])
 def test_many_segments_that_would_each_flush(scale):
     table = curve(np.linspace(0.1, 10, 100_001), np.full(100_001, 1e-35), scale={"values": scale})

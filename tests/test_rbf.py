@@ -87,6 +87,7 @@ def test_padding_and_stacks(x64):
     near(tx.unstack(stack)[1](named(QUERIES)), expected[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_curve_at_each_point(shared, x64):
     knots = [np.linspace(0, 1, 5 if shared else 4 + k % 3) for k in range(40)]

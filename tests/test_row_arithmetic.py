@@ -44,6 +44,7 @@ def assert_rows(found, expected, rtol=1e-5):
         np.testing.assert_allclose(ours, theirs, rtol, rtol)
 
 
+@pytest.mark.slow
 def test_operators_broadcast_as_in_awkward(make, run):
     def compute(r, s, w):
         results = [2 - r, r * w, w / r, r % 2, r // s, abs(-r) ** s, r + s, (r > 1) & ~(r == s)]
@@ -55,6 +56,7 @@ def test_operators_broadcast_as_in_awkward(make, run):
         assert_rows(ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [5, 300])
 @given(seed=st.integers(0, 1000))
 def test_reductions_match_awkward(make, width, seed):
@@ -85,6 +87,7 @@ def _every_reduction(r):
     return found | {"mask": r[r > 0], "slice": r[:, 1:-1:2], "last": r[:, -1]}
 
 
+@pytest.mark.slow
 def test_padding_reaches_no_gradient(make):
     def loss(r, w, a):
         z = (r * w).map(lambda x: a * jnp.log(x * x))
@@ -168,6 +171,7 @@ def test_refusals(call, words):
         call(tx.Ragged.from_list(ROWS))
 
 
+@pytest.mark.slow
 def test_ragged_queries(make, run):
     table = tx.from_grid(
         {"m": [1, 5], "x": [-1, 5]}, {"a": [[-1, 5], [-5, 25]], "b": np.ones((2, 2))}

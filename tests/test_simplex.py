@@ -89,6 +89,7 @@ def awkward_sets():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", awkward_sets())
 def test_flat_and_thin_simplices(dtype, name):
     rng, points, n = np.random.default_rng(1), awkward_sets()[name], 500
@@ -145,6 +146,7 @@ def plane(mesh, x, outside):
     return (weights * jnp.asarray(SQUARE @ [3, 0.5], x.dtype)[vertices]).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outside", "values", "slopes"),
     [
@@ -278,6 +280,7 @@ np.testing.assert_allclose(jax.jit(shared_out)(square, x), x.clip(0, 1), atol=1e
 """
 
 
+@pytest.mark.slow
 def test_queries_shared_out_over_devices():
     devices = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", SHARDED], env=os.environ | devices, check=True)

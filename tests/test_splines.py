@@ -66,6 +66,7 @@ def on_rows(m, x):
     return restarting(list(ROWS), rows, m)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3, 4, 5, 300])
 def test_a_curve_and_two_derivatives(count, dtype, run):
     x = uneven(np.random.default_rng(count), count).astype(dtype)
@@ -120,6 +121,7 @@ def test_it_restarts_at_jumps_and_holes(missing, x64):
     near(slopes, np.nan_to_num([restarting(x, y, q, 1) for q in queries]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "padded", "stacked", "traced"])
 @pytest.mark.parametrize("holes", [False, True])
 def test_a_grid(kind, holes, x64):
@@ -138,6 +140,7 @@ def test_a_grid(kind, holes, x64):
     near(found, on_grid(values))
 
 
+@pytest.mark.slow
 def test_a_grid_of_spectra_in_columns(dtype, run):
     spectra = np.stack([VALUES, VALUES**2, -VALUES], -1)
     table = tx.from_grid(KNOTS, {"flux": spectra, "total": VALUES}, method="spline")
@@ -147,6 +150,7 @@ def test_a_grid_of_spectra_in_columns(dtype, run):
     near(table["total"](QUERIES), on_grid(VALUES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", ["a", "b", "c"])
 @pytest.mark.parametrize("method", ["linear", "pchip"])
 def test_beside_another_method(other, method, x64):
@@ -202,6 +206,7 @@ def test_interp(x64):
     check_grads(through, (KNOTS["c"], VALUES[0, 0]), 1, ["rev"], eps=1e-6)
 
 
+@pytest.mark.slow
 def test_the_gradient_in_the_values_is_the_weights(x64):
     table, point = tx.from_grid(KNOTS, VALUES, method="spline"), {"a": 1.7, "b": 0.2, "c": 0.9}
     found = jax.jit(jax.grad(lambda v: table.with_values(v)(point)))(VALUES)
@@ -218,6 +223,7 @@ def test_second_derivatives_on_a_grid(x64):
         near(found[pair[0]][pair[1]], expected, 100)
 
 
+@pytest.mark.slow
 def test_new_values_in_a_loop_and_in_a_stack(x64):
     table = tx.from_grid({"a": KNOTS["a"], "c": KNOTS["c"]}, VALUES[:, 0], method="spline")
     expected = last_first([KNOTS["a"], KNOTS["c"]], VALUES[:, 0] + 3, [1.5, 0.5])
@@ -236,6 +242,7 @@ def test_select_changes_no_result(x64):
     near(table.select(a=(1.4, 1.6))(a=1.5, b=0.3, c=0.3), table(a=1.5, b=0.3, c=0.3))
 
 
+@pytest.mark.slow
 def test_integrals(dtype):
     edges = np.array([0, 0.05, 0.3, 0.31, 0.9, 1])
     table = tx.from_grid(KNOTS, VALUES, method="spline").at(a=1.7, b=0.2)
@@ -251,6 +258,7 @@ def test_integrals_where_far_rows_end(x64):
     np.testing.assert_allclose(table.at(m=1.1).integrate(edges), expected, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_invert(x64):
     knots = {"a": KNOTS["a"], "c": KNOTS["c"]}
     values = np.exp(np.add.outer(*knots.values()))
@@ -268,6 +276,7 @@ def test_an_overshoot_is_met_twice(x64):
     near(table.invert("values", 1.05, bracket=(3, 3.3)), roots[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["cubic", "spline"])
 def test_a_far_row_that_has_ended_does_not_end_the_blend(method, x64):
     rows = {m: {"x": row["x"], "y": row["x"] * (2 + m)} for m, row in ROWS.items()}
@@ -288,6 +297,7 @@ def test_an_aligned_row_keeps_its_own_spline(x64):
     near(table(m=0.4, x=1.234)["y"], restarting(*ROWS[0.4].values(), 1.234))
 
 
+@pytest.mark.slow
 def test_explain_names_the_main_rows(x64):
     story = tx.from_rows(ROWS, ["m", "x"], "y", method="spline").explain(m=2.5, x=1.8)
     assert "the table is NaN" in story and "outside the row at m=3," in story

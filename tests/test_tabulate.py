@@ -38,6 +38,7 @@ def true_error(table, function, ranges, floor=0.0):
     return np.max(np.abs(table(points) - expected) / (floor + np.abs(expected)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "ranges", "options", "budget"),
     [
@@ -149,6 +150,7 @@ def test_the_cache_pays_for_nothing_twice(tmp_path):
     assert finer.attrs == tx.tabulate(bump, RANGES, rtol=1e-5).attrs
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_keeps_its_calls(tmp_path):
     script = f"""if True:
         import os, numpy as np, tabulax as tx

@@ -26,6 +26,7 @@ def references(shared):
         yield arrays[f"edges_{number}"], case, arrays[f"expected_{number}"]
 
 
+@pytest.mark.slow
 def test_xspec(shared, dtype):
     plasma = tx.astro.read_apec(*whole(shared))
     for edges, case, expected in references(shared):
@@ -69,6 +70,7 @@ def demo_that_recovers_the_truth(capsys, *options):
     return printed
 
 
+@pytest.mark.slow
 def test_demo(capsys, lenient):
     demo_that_recovers_the_truth(capsys)
 

@@ -150,6 +150,7 @@ def test_off_the_grid_is_nan_and_spoils_nothing(vector):
     close(read_table_model(vector(), outside="clamp")(EDGES, [3.0]), [2, 6, 14])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["add", "exp"])
 def test_derivatives_match_finite_differences(vector, kind, x64):
     model = read_table_model(vector(), kind)

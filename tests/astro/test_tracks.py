@@ -50,6 +50,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_unequal_tracks_at_an_age(folder):
     tracks = read_mist(folder)
     mass, age = np.array([1.5, 1.5, 1]), np.array([4.5, 7, 10])
@@ -195,6 +196,7 @@ def test_an_axis_that_would_lose_or_reorder_models(tmp_path, ages, message):
         read_mist(path, select={"v/vcrit": 0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "step"), [("linear", 100), ("log", 4000)])
 def test_ages_too_close_for_float32(tmp_path, scale, step):
     path = track(tmp_path / "a.track.eep", 1, [1e8, *(1e9 + step * np.arange(4)), 2e9])

@@ -35,6 +35,7 @@ def test_faults_are_seen():
         lowered(lambda x: jax.pure_callback(np.sin, jax.typeof(x), x), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_lowers_for_accelerators_with_its_gradient(name):
     make, function = CASES[name]
@@ -56,6 +57,7 @@ def test_every_kind_of_table_serialises(kind):
     assert program.out_tree == jax.tree.structure(table)
 
 
+@pytest.mark.slow
 def test_runs_in_a_new_process_on_another_table(tmp_path):
     table, rows = tx.from_grid({"x": [0, 1]}, [0, 0], outside=7), tx.Ragged.from_list([[0.0], []])
     (tmp_path / "f").write_bytes(saved(lambda t, r: t(r.sum()), table, rows))

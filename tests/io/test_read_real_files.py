@@ -104,6 +104,7 @@ def test_nist(page):
     assert_rows(page["nist"].with_options(scale={"energy": "linear", "mu/rho": "linear"}), rows)
 
 
+@pytest.mark.slow
 def test_apec_continuum(page):
     with fits.open("apec/apec_v3.0.9_coco.fits.gz") as hdus:
         rows = [
