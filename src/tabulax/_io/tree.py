@@ -65,7 +65,9 @@ class Field:
         """The values at `index`, whose rows may come in any order."""
         if self.fault:
             raise TableError(self.fault)
-        rows, *rest = index or (None,)
+        if all(at is None for at in index):
+            return self.load(None)
+        rows, *rest = index
         for dim, at in enumerate(rest, 1):
             if at is not None and len(runs := self._runs(dim, at)) > 1:
                 pieces = [self.read((*index[:dim], run, *index[dim + 1 :])) for run in runs]

@@ -16,7 +16,7 @@ from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5s
 
 from tabulax._base.errors import TableError
 from tabulax._io.formats.arrays import record_fields, stored_field, vlen_base, with_masks
-from tabulax._io.formats.hdf5_damage import check_heaps, check_type
+from tabulax._io.formats.hdf5_damage import check_heaps, checked_dtype
 from tabulax._io.formats.netcdf import DEFAULT_FILLS
 from tabulax._io.guards import MemoryLimit, decoding
 from tabulax._io.tree import Field, Node, as_text, natural_order, plain_attrs
@@ -124,7 +124,6 @@ class _Walk:
 
     def _add_dataset(self, dataset: Any, name: str, node: Node) -> None:
         path = node.path_of(name)
-        check_type(dataset.get_type(), repr(path))
         plist = dataset.get_create_plist()
         if _is_outside(dataset, plist):
             node.refused[name] = _LEADS_OUT
@@ -244,7 +243,7 @@ class _Native:
     def __init__(self, dataset: Any, plist: Any, path: str, limit: MemoryLimit) -> None:
         self.id, self.path, self._limit = dataset, path, limit
         self.shape = self._stored_shape = dataset.shape
-        self.dtype = dataset.dtype
+        self.dtype = checked_dtype(dataset, repr(path))
         self.chunks = plist.get_chunk() if plist.get_layout() == h5d.CHUNKED else None
         self.fill = None
         if self.dtype.kind in "iuf" and plist.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
@@ -320,10 +319,10 @@ def _read_attrs(item: Any, count: int) -> Iterator[tuple[str, Any]]:
         name = attr.name.decode(errors="replace")
         if name == "REFERENCE_LIST":
             continue
-        check_type(attr.get_type(), f"the attribute {name!r}")
         with suppress(TypeError):  # a type that NumPy has no equivalent for
-            if attr.shape is not None and attr.dtype.kind in "iuf":
-                value = np.empty(attr.shape, attr.dtype)
+            dtype, shape = checked_dtype(attr, f"the attribute {name!r}"), attr.shape
+            if shape is not None and dtype.kind in "iuf":
+                value = np.empty(shape, dtype)
                 attr.read(value)
                 yield name, value[()]
             else:

@@ -28,7 +28,9 @@ def check_heaps(file: h5py.File, content: np.ndarray) -> None:
             at += step
 
 
-def check_type(stored: h5py.h5t.TypeID, what: str) -> None:
+def checked_dtype(item: h5py.h5d.DatasetID | h5py.h5a.AttrID, what: str) -> np.dtype:
     """HDF5 crashes on a variable-length type that is neither a sequence (0) nor a string (1)."""
+    stored = item.get_type()
     if stored.get_class() == h5py.h5t.VLEN and stored.encode()[3] % 16 > 1:
         raise TableError(f"the type of {what} is damaged")
+    return stored.dtype

@@ -40,6 +40,7 @@ class Header(NamedTuple):
     last: Line  # that line, or else its own
 
 
+@lru_cache(maxsize=256)  # a run's many files have one header
 def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
     """Split a line into a label for each column, if it has one for each."""
     lead = _LEAD.match(line.text)
