@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from table_kinds import assert_identical, grid, tracks
 
 import tabulax as tx
+from tabulax._io import formats
 from tabulax._io.store import api, is_ours
 
 every_format = pytest.mark.parametrize("suffix", [".h5", ".zarr", ".fits"])
@@ -267,13 +268,13 @@ def test_one_of_several_racing_saves_succeeds(suffix, tmp_path, monkeypatch):
 
 def test_a_file_replaced_as_it_is_opened_is_refused(tmp_path, monkeypatch):
     tx.save(tx.from_grid({"x": [0, 1]}, [1, 2]), tmp_path / "a.h5")
-    identify = api.identify
+    file_bytes = formats.file_bytes
 
     def replaced_after(*arguments):
-        found = identify(*arguments)
+        found = file_bytes(*arguments)
         tx.save(tx.from_grid({"x": [0, 1]}, [3, 4]), tmp_path / "a.h5", overwrite=True)
         return found
 
-    monkeypatch.setattr(api, "identify", replaced_after)
+    monkeypatch.setattr(formats, "file_bytes", replaced_after)
     with pytest.raises(tx.TableError, match="replaced"):
         tx.load(tmp_path / "a.h5", mmap=True)

@@ -43,7 +43,7 @@ def vet_store(path: Path, limit: MemoryLimit) -> list[str]:
         for item in (Path(folder, name) for name in (*folders, *files)):
             name = str(item.relative_to(path))
             if item.is_symlink() and (item.is_dir() or not _real(item).is_relative_to(inside)):
-                raise TableError(f"{name!r} links to a folder or out of the store: not followed")
+                raise TableError(f"{name!r} is a link to a folder or elsewhere: not followed")
             if item.is_dir():
                 continue
             if not item.is_file():
