@@ -31,8 +31,8 @@ def write(path):
         values[start:stop] = row + x[start:stop]
     # The builders would index the knots, which takes several times their memory and is not saved.
     rows = HostKnots("row", AxisOptions(), np.arange(ROWS, dtype=np.float32), 0.0)
-    levels = rows, HostKnots("x", AxisOptions(), x, 0.0, lengths)
-    contents = HostTable(levels, (values,), Metadata((Column("value"),), single_array=True))
+    axes = rows, HostKnots("x", AxisOptions(), x, 0.0, lengths)
+    contents = HostTable(axes, (values,), Metadata((Column("value"),), single_array=True))
     tx.save(tx.Table(pack(contents, mapped=True)), path)
 
 

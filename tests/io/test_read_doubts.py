@@ -172,3 +172,76 @@ def test_the_default_fill_of_bytes_may_be_a_number(tmp_path):
     np.testing.assert_array_equal(tx.read_columns(path, fill=-127)["v"], [1, np.nan, 3])
     in_memory = xr.DataArray(np.uint8([0, 255, 1]), {"x": X})
     assert tx.from_xarray(in_memory).values.tolist() == [0, 255, 1]
+
+
+def indexed_groups(folder, names, **index):
+    """Each group's values are the number of the row that it belongs to."""
+    with h5py.File(write_h5(folder / "a", **index), "a") as file:
+        for row, name in enumerate(names):
+            file[f"{name}/x"], file[f"{name}/y"] = [1.0, 2.0], [row, row + 0.0]
+    return folder / "a"
+
+
+@pytest.mark.parametrize(
+    ("m", "names"),
+    [
+        ([-1, -0.5, 0], ["feh_-1.0", "feh_-0.5", "feh_0.0"]),
+        ([-1.5, -1, -0.5], ["feh_m1.5", "feh_m1.0", "feh_m0.5"]),
+        ([6000, 5000, 4000], ["6000", "5000", "4000"]),
+        ([6000, 4000, 5000], ["T-6000", "T-4000", "T-5000"]),
+        ([1e-3, 1e-2, 1e-1], ["Z1e-3", "Z1e-2", "Z1e-1"]),
+        ([3, 1, 2], ["row_1", "row_2", "row_3"]),
+        ([0.5, 1, 2], ["m050", "m100", "m200"]),
+    ],
+)
+def test_groups_named_by_their_values_meet_the_rows_that_hold_them(tmp_path, m, names):
+    path = indexed_groups(tmp_path, names, m=np.array(m, float))
+    found = tx.read(path, ["m", "x"], "y")(m=np.array(m, float), x=1.0)
+    np.testing.assert_allclose(found, [0, 1, 2], atol=1e-6)
+
+
+def test_groups_named_by_two_values(tmp_path):
+    z, m = [0.0, -1.0, 0.0, -1.0], [2.5, 2.5, 0.5, 0.5]
+    path = indexed_groups(tmp_path, map("z{}_m{}".format, z, m), z=z, m=m)
+    found = tx.read(path, ["z", "m", "x"], "y")(z=np.array(z), m=np.array(m), x=1.0)
+    np.testing.assert_array_equal(found, [0, 1, 2, 3])
+
+
+def test_numbers_in_names_that_go_with_no_column_are_refused(tmp_path):
+    path = indexed_groups(tmp_path, ["m200", "m100", "m050"], m=[2, 1, 0.5])
+    with pytest.raises(tx.TableError, match="which group.*rows=False"):
+        tx.read(path, ["m", "x"], "y")
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_lone_axis_runs_along_its_own_dimension(tmp_path, width):
+    y = np.arange(2.0 * width).reshape(2, width)
+    dataset = xr.Dataset({"y": (("a", "b"), y), "w": (("b", "a"), y.T)}, {"a": [0, 1]})
+    dataset.to_netcdf(tmp_path / "a.nc")
+    for table in (tx.read(tmp_path / "a.nc", "a"), tx.from_xarray(dataset, "a")):
+        np.testing.assert_array_equal(table.values["y"], y)
+        np.testing.assert_array_equal(table.values["w"], y)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_knot_of_zero_that_has_a_value_is_no_padding(tmp_path, sign):
+    x, y = (
+        [[3.0, 2, 1, 0], [2, 1, 0, 0], [2, 1, 0, 0]],
+        [[1.0, 2, 3, 4], [5, 6, 7, 0], [8, 9, 0, 0]],
+    )
+    path = write_h5(tmp_path / "a", m=[1, 2, 3], x=sign * np.array(x), y=y)
+    found = tx.read(path, ["m", "x"], "y", fill=0)(m=np.array([1.0, 2, 3]), x=0.0)
+    np.testing.assert_array_equal(found, [4, 7, np.nan])
+
+
+def test_values_with_other_padding_add_no_knot_of_zero(tmp_path):
+    x, y = [[3.0, 2, 1, 0], [2, 1, 0, 0]], [[1.0, 2, 3, -99], [5, 6, -99, -99]]
+    table = tx.read(write_h5(tmp_path / "a", m=[1, 2], x=x, y=y), ["m", "x"], "y", fill=0)
+    assert table.bounds("x") == (1, 3)
+
+
+def test_max_bytes_counts_the_holes(tmp_path):
+    diagonal = np.arange(4000.0)
+    path = write_h5(tmp_path / "a", a=diagonal, b=diagonal, y=diagonal)
+    with pytest.raises(tx.TableError, match="max_bytes"):
+        tx.read(path, ["a", "b"], "y", missing="hole", max_bytes=2e7)

@@ -261,3 +261,68 @@ def test_a_selection_is_in_the_first_files_unit(tmp_path):
 def test_one_long_label_cannot_widen_a_column_past_the_limit(file, head):
     with pytest.raises(tx.TableError, match="max_bytes"):
         tx.read_columns(file(head + "a" * 20_000 + "\t1\n" + "b\t2.5\n" * 10_000), max_bytes=5e7)
+
+
+@pytest.mark.parametrize(
+    "text", ["band,mag\nV,\nB,2\nR,3", "band,mag\nV,NA\nB,2\nR,3", "band mag\nV --\nB 2\nR 3"]
+)
+def test_a_first_record_without_numbers_is_no_row_of_units(file, text):
+    columns = tx.read_columns(file(text))
+    assert columns["band"].tolist() == ["V", "B", "R"] and not columns.units
+    np.testing.assert_array_equal(columns["mag"], [np.nan, 2, 3])
+
+
+@pytest.mark.parametrize("word", ["<0.1", "bad"])
+def test_a_word_in_the_first_record_is_as_one_in_any_other(file, word):
+    path = file(f"el,y\nH,{word}\nHe,2\nLi,3\n")
+    with pytest.raises(tx.TableError, match="line 2 has .* among numbers"):
+        tx.read(path, "el", "y")
+    np.testing.assert_array_equal(tx.read_columns(path, header=1, fill=word)["y"], [np.nan, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("x,y,z\n1,2\n2,3,4\n3,4,5", 2),
+        ("x y z\n2 3\n3 3 4\n4 4 5", 2),
+        ("el,y\nH,1\nHe,2\nLi", 4),
+        ("el y\nH\nHe 2\nLi 3", 2),
+    ],
+)
+def test_a_short_first_or_last_record_is_refused(file, text, line):
+    with pytest.raises(tx.TableError, match=rf"skip=\[{line}\]"):
+        tx.read_columns(file(text))
+    assert all(len(own) == 2 for own in lists(file(text), skip=[line]).values())
+
+
+@pytest.mark.parametrize("second", ["m 2", "m ~ 2", "m \u2248 2"])
+def test_a_setting_that_is_stated_loosely_still_starts_a_block(file, second):
+    found = lists(file(f"# m = \u22121\nx y\n1 10\n2 20\n# {second}\n3 11\n4 21"))
+    assert found["m"] == [-1, -1, 2, 2]
+
+
+def test_a_setting_in_another_letter_case_is_refused(file):
+    path = file("# m = 1\nx y\n1 10\n2 20\n# M = 2\n3 11\n4 21")
+    with pytest.raises(tx.TableError, match=r"may change 'm'.*skip=\[5\]"):
+        tx.read(path, ["m", "x"], "y")
+
+
+def test_a_later_header_in_a_comment_needs_no_delimiters(file):
+    found = lists(file("a,L,T\n1,2,3\n2,3,4\n# a T L\n3,40,5\n4,50,6"))
+    assert found == {"a": [1, 2, 3, 4], "L": [2, 3, 5, 6], "T": [3, 4, 40, 50]}
+
+
+def test_commented_units_of_a_later_block_are_converted(file):
+    found = lists(file("# a L\n# [Gyr] [W]\n1 2\n2 3\n# a L\n# [Myr] [W]\n3000 4\n4000 5"))
+    assert found["a"] == pytest.approx([1, 2, 3, 4])
+
+
+def test_electron_shells_are_labels_on_an_exact_axis(file):
+    table = tx.read(file("cfg y\n3d5 2\n3d6 3\n4d10 4"), "cfg", "y", method={"cfg": "exact"})
+    assert table(cfg="3d6") == 3
+
+
+def test_max_bytes_counts_a_column_of_settings(file):
+    path = file("# s = a\nx y\n" + "1 2\n" * 2000 + "# s = " + "b" * 3000 + "\n1 2\n")
+    with pytest.raises(tx.TableError, match="max_bytes"):
+        tx.read_columns(path, max_bytes=2e7)

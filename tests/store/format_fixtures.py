@@ -28,6 +28,15 @@ def plasma(folder):
     return tx.astro.read_apec(*apec_files.write(folder))
 
 
+def absorption(folder):
+    return tx.astro.Absorption(tx.from_grid({"energy": [0.5, 1.2, 3]}, [4.0, 2.0, 0.5]))
+
+
+def observation(folder):
+    spectrum = tx.astro.Spectrum([9, 16, 4], exposure=10.0)
+    return tx.astro.Observation(spectrum, [1, 2, 3], [[0.5, 0.5, 0], [0, 0.25, 0.75]])
+
+
 # How to make each model, and a call that depends on all that it holds.
 MODELS = {
     "response": (models.response, lambda m: (m(np.array([1.0, 3.0])), m.channels, m.e_max)),
@@ -36,6 +45,9 @@ MODELS = {
     "table model without a grid": (models.table_without_a_grid, lambda m: m(EDGES, [2.0])),
     "tracks": (models.tracks, lambda m: m(mass=1.5, eep=1.5)),
     "filters": (models.filters, lambda m: m(np.array([3e3, 6e3]), np.array([1e-16, 2e-16]))),
+    "absorption": (absorption, lambda m: m(EDGES, 0.3, 0.1)),
+    "binned absorption": (lambda folder: absorption(folder).binned(EDGES), lambda m: m(0.3)),
+    "observation": (observation, lambda m: (m(np.ones(len(m.edges) - 1)), m.spectrum.counts)),
     "plasma": (plasma, lambda m: m(EDGES, 0.7, 0.3, 0.01)),
     "binned plasma": (lambda folder: plasma(folder).binned(EDGES), lambda m: m(0.7, 0.3)),
 }

@@ -1,6 +1,7 @@
 """Files of every released format version open whole, and the format does not drift."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from table_kinds import assert_identical
 
 import tabulax as tx
 from tabulax._io.store.manifest import VERSION
+from tabulax._table.model import KINDS
 
 ARCHIVES = {v: Path(__file__).with_name(f"format_{v}.zip") for v in range(1, VERSION + 1)}
 
@@ -50,3 +52,14 @@ def test_every_version_opens_whole(folders, version, file, x64, tmp_path):
     tx.save(loaded, tmp_path / "again.h5")
     if version == VERSION:
         assert manifest(tmp_path / "again.h5") == manifest(folder / f"{name}.h5")
+
+
+def test_the_manual_lists_the_parts_of_every_model(folders):
+    page = (Path(__file__).parents[2] / "docs/schema.md").read_text("utf-8")
+    saved = [manifest(folders[VERSION] / f"{name}.h5")["object"] for name in MODELS]
+    assert {model["class"] for model in saved} == KINDS.keys()
+    for model in (model for model in saved if "parts" in model):
+        (row,) = [
+            line for line in page.splitlines() if line.startswith(f"| `{model['class']}` | `")
+        ]
+        assert re.findall(r"`(\w+)`", row)[1:] == [n for n in model["parts"] if n[-2:] != "_1"]

@@ -24,7 +24,7 @@ from tabulax._base.arrays import as_array, is_traced, to_device
 from tabulax._base.errors import TableError, listing
 from tabulax._base.named_dims import dims_of, laid_out
 from tabulax._base.precision import X64, cast, needs_offset, overflows
-from tabulax._base.summary import Line, Summary, short
+from tabulax._base.summary import Summary, SummaryLine, short
 from tabulax._base.types import ArrayLike, UnitLike
 from tabulax._base.units import convert, has_origin, in_unit, same_unit, unit_of
 
@@ -260,7 +260,18 @@ class NamedArray(Operators, NamedReductions, eqx.Module):
         )
 
     def __getitem__(self, index: Any) -> Self:
-        """Select by position: first in the batch, and then as `isel` does."""
+        """Select by position: first in the batch, and then as `isel` does.
+
+        Args:
+            index: An index for each dimension in turn, with at most one `...`.
+
+        Returns:
+            The selection, with its coordinates.
+
+        Example:
+            >>> tx.NamedArray(np.ones((2, 3)), ("y", "x"))[0].dims
+            ('x',)
+        """
         indices = list(index) if isinstance(index, tuple) else [index]
         dots = [k for k, own in enumerate(indices) if own is Ellipsis]
         if dots:
@@ -405,13 +416,15 @@ class NamedArray(Operators, NamedReductions, eqx.Module):
             return summary
         summary.title += f": {self.dtype}{list(self.shape)} {short(self.unit or '')}".rstrip()
         if self.batch_shape:
-            summary.lines.append(Line("batch", "", " x ".join(map(str, self.batch_shape))))
-        summary.lines += [Line("dim", short(dim), f"{n:,}") for dim, n in self.sizes.items()]
+            summary.lines.append(SummaryLine("batch", "", " x ".join(map(str, self.batch_shape))))
+        summary.lines += [SummaryLine("dim", short(dim), f"{n:,}") for dim, n in self.sizes.items()]
         for own in self._coords:
             labels = "" if is_traced(own) else _ends(own.labels)
-            summary.lines.append(Line("coord", short(own.name), short(", ".join(own.dims)), labels))
+            summary.lines.append(
+                SummaryLine("coord", short(own.name), short(", ".join(own.dims)), labels)
+            )
         if not is_traced(self):
-            summary.lines.append(Line("values", "", "", _ends(self.values)))
+            summary.lines.append(SummaryLine("values", "", "", _ends(self.values)))
             summary.attrs = self.attrs
         return summary
 

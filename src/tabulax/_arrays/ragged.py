@@ -16,6 +16,7 @@ from tabulax._base.arrays import as_array, is_count, is_traced, power_of_two, to
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, spans
 from tabulax._base.precision import flushed, needs_offset, overflows
+from tabulax._base.types import ArrayLike
 from tabulax._base.units import in_one_unit, unit_of
 
 
@@ -219,14 +220,19 @@ class Ragged(RowContainer):
     Arrays are wrapped as they are, with no copy. `values` may have trailing dimensions, and
     unused capacity after the last row.
 
-    >>> Ragged.from_list([[1.0, 2.0], [], [3.0]]).sum().tolist()
-    [3.0, 0.0, 3.0]
+    Args:
+        values: The elements of all the rows.
+        offsets: Where each row starts, and then where the last ends.
+
+    Example:
+        >>> tx.Ragged([1.0, 2.0, 3.0], [0, 2, 2, 3]).sum().tolist()
+        [3.0, 0.0, 3.0]
     """
 
     _leaves = ("values", "offsets")
     offsets: Any
 
-    def __init__(self, values: Any, offsets: Any) -> None:
+    def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
         values, offsets = _keeping_unit(values), as_array(offsets, "offsets")
         if values.ndim == 0:
             raise TableError("values must have at least one dimension")
@@ -300,12 +306,20 @@ class Padded(RowContainer):
     """Rows in a rectangle, `values[row, position]`, with `mask` true where a row has an element.
 
     Each row's elements come first. The padding may hold anything: it never enters a result.
+
+    Args:
+        values: The rows, padded to one width, with any trailing dimensions.
+        mask: Booleans over the first two dimensions of `values`.
+
+    Example:
+        >>> tx.Padded([[1.0, 2.0], [3.0, 9.0]], [[True, True], [True, False]]).sum().tolist()
+        [3.0, 3.0]
     """
 
     _leaves = ("values", "mask")
     mask: Any
 
-    def __init__(self, values: Any, mask: Any) -> None:
+    def __init__(self, values: ArrayLike, mask: ArrayLike) -> None:
         values, mask = _keeping_unit(values), as_array(mask, "mask")
         if mask.ndim != 2 or mask.dtype != bool or values.shape[:2] != mask.shape:
             raise TableError(
@@ -378,8 +392,8 @@ def pad_rows(container: RowContainer, count: int | None) -> RowContainer:
     rows = as_ragged(container)
     offsets = np.pad(rows.offsets, (0, (count or len(rows)) - len(rows)), mode="edge")
     xp: Any = jnp if is_traced(rows.values) else np
-    spare = power_of_two(len(rows.values)) - len(rows.values)
-    values = xp.pad(rows.values, [(0, spare)] + [(0, 0)] * (rows.values.ndim - 1))
+    padding = power_of_two(len(rows.values)) - len(rows.values)
+    values = xp.pad(rows.values, [(0, padding)] + [(0, 0)] * (rows.values.ndim - 1))
     padded: RowContainer = Ragged._wrap(values, offsets.astype(np.int32))
     if isinstance(container, Padded):
         padded = padded.to_padded(power_of_two(np.diff(offsets).max(initial=0)))

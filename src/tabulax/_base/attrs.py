@@ -60,8 +60,8 @@ def encode_alike(members: Sequence[Mapping[str, Any]]) -> np.ndarray:
 def widened(leaf: Any, size: int) -> Any:
     """Give encoded attrs another size, so that they stack with larger ones."""
     xp: Any = jnp if is_traced(leaf) else np
-    spare = [(0, 0)] * (leaf.ndim - 1) + [(0, size - leaf.shape[-1])]
-    return xp.pad(leaf, spare, constant_values=ord(" "))
+    padding = [(0, 0)] * (leaf.ndim - 1) + [(0, size - leaf.shape[-1])]
+    return xp.pad(leaf, padding, constant_values=ord(" "))
 
 
 def decode(leaf: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 MAX_NAMES, MAX_ATTRS, WIDTH = 4, 30, 40
 
 
-class Line(NamedTuple):
+class SummaryLine(NamedTuple):
     role: str
     name: str
     size: str = ""
@@ -21,7 +21,7 @@ class Line(NamedTuple):
 @dataclass
 class Summary:
     title: str
-    lines: list[Line] = field(default_factory=list)
+    lines: list[SummaryLine] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
     advice: str = ""
 
@@ -37,7 +37,7 @@ class Summary:
         return "\n".join([self.title, *map(str.rstrip, lines)])
 
     def as_html(self) -> str:
-        rows = [_row(Line("", *Line._fields[1:]), "th"), *map(_row, self.lines)]
+        rows = [_row(SummaryLine("", *SummaryLine._fields[1:]), "th"), *map(_row, self.lines)]
         parts = [f"<b>{html.escape(self.title)}</b>", f"<table>{''.join(rows)}</table>"]
         if self.advice:
             parts.append(f"<p>{html.escape(self.advice)}</p>")

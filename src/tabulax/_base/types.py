@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
-from jax import Array
-
 if TYPE_CHECKING:
     from astropy.units import UnitBase
 
@@ -30,7 +28,9 @@ Paths: TypeAlias = PathLike | Sequence[PathLike] | Mapping[Any, PathLike]
 UnitLike: TypeAlias = Union[str, "UnitBase"]
 Query: TypeAlias = ArrayLike | str  # coordinates on one axis, or its text labels
 Queries: TypeAlias = Mapping[str, Query]
-Values: TypeAlias = Array | dict[str, Array]  # one column, or several by name
+# An array, or a dict of them by column, in the form of the query: plain, ragged or named. A union
+# would make every caller narrow it.
+Values: TypeAlias = Any
 
 # One value for all axes, or a mapping by name.
 MethodOption: TypeAlias = str | Mapping[str, str]

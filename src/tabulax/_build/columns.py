@@ -13,7 +13,7 @@ from tabulax._base.errors import TableError, listing
 from tabulax._base.offsets import offsets_of, row_of_each, spans
 from tabulax._base.types import ColumnsLike, MethodOption, OutsideOption, ScaleOption
 from tabulax._base.units import convert, unit_of
-from tabulax._build import levels as build
+from tabulax._build import axes as build
 from tabulax._build.plan import Options, Plan, plain
 from tabulax._build.repeats import check_repeats, telling_apart
 from tabulax._core import options
@@ -47,9 +47,9 @@ def from_columns(
             is every other numeric column.
         missing: `"skip"` lets each parent keep the knots it has. With `"hole"` knots are shared,
             and an absent node is a hole.
-        method: `"linear"`, `"nearest"`, `"pchip"`, `"cubic"`, `"exact"` or `"lines"`. Like
-            `missing`, `outside` and `scale`, it is one value for all axes or a mapping by name.
-        outside: `"nan"`, `"clamp"`, `"extrapolate"` or a number.
+        method: `"linear"`, `"nearest"`, `"pchip"`, `"cubic"`, `"spline"`, `"exact"` or `"lines"`.
+            Like `missing`, `outside` and `scale`, it is one for all axes or a mapping by name.
+        outside: `"nan"`, `"clamp"`, `"extrapolate"`, `"wrap"` or a number.
         scale: `"linear"` or `"log"`. A mapping may also name value columns.
         layout: `"offsets"`, or `"padded"` to hold ragged rows in a rectangle.
         units: Units by name. A column that has a unit of its own is converted.
@@ -241,8 +241,8 @@ def sort_records(
         if name == axes[-1] and not jumps:
             jumps = check_repeats(unsorted, node, values, others)
         grouping = _grouped(unsorted[depth], node, nodes, hole, jumps, len(axes) == 1)
-        node, nodes = grouping.node, len(grouping.level.knots)
-        axis = build.with_holes(grouping.level) if hole else grouping.level
+        node, nodes = grouping.node, len(grouping.axis.knots)
+        axis = build.with_holes(grouping.axis) if hole else grouping.axis
         host_axes.append(axis.simplified())
     build.warn_of_triples(host_axes[-1])
     return host_axes, _one_value_each(values, unsorted, node, nodes)
@@ -272,7 +272,7 @@ def _grouped(
         raise TableError(f'a list of lines has no holes: use missing="skip" for {unsorted.name!r}')
     if jumps and not unsorted.options.method.is_label:
         grouping = build.group(unsorted, parent, parents, keep_repeats=True)
-        if not hole or build.jumps_in_step(grouping.level, only):
+        if not hole or build.jumps_in_step(grouping.axis, only):
             return grouping
     return build.group(unsorted, parent, parents, keep_repeats=False)
 

@@ -10,7 +10,7 @@ from tabulax._base.arrays import is_real, is_traced
 from tabulax._base.errors import TableError, listing
 from tabulax._base.named_dims import along_axes, dims_of
 from tabulax._base.types import ArrayLike, MethodOption, OutsideOption, ScaleOption
-from tabulax._build import levels as build
+from tabulax._build import axes as build
 from tabulax._build.plan import Options, Plan, plain, value_columns
 from tabulax._build.repeats import check_repeats
 from tabulax._core.knot_axis import HostKnots
@@ -74,7 +74,7 @@ def from_grid(
             slices = {name: values.swapaxes(0, depth) for name, values in columns.items()}
             jumps = check_repeats([unsorted], parent, slices)
         grouping = build.group(unsorted, parent, 1, keep_repeats=jumps)
-        axes.append(grouping.level.simplified())
+        axes.append(grouping.axis.simplified())
         columns = {n: _along(v, n, depth, unsorted, grouping.node) for n, v in columns.items()}
     build.warn_of_triples(axes[-1])
     *outer, last = arrays

@@ -10,7 +10,7 @@ import numpy as np
 from tabulax._arrays import RowContainer
 from tabulax._base.errors import TableError, listing
 from tabulax._base.types import ArrayLike, ColumnsLike, MethodOption, OutsideOption, ScaleOption
-from tabulax._build import levels as build
+from tabulax._build import axes as build
 from tabulax._build.columns import as_mapping, finish, read_records, sort_records
 from tabulax._build.plan import Options, value_columns
 from tabulax._build.triangulate import triangulate
@@ -91,7 +91,7 @@ def from_points(
     single = {n: v for n, v in records.single.items() if n not in names} | {_POINT: first[number]}
     numbered = replace(plan, axis_options={_POINT: AxisOptions(Exact())} | inner)
     axes, flat = sort_records(replace(records, single=single), numbered, missing)
-    scattered = points_level(coordinates[np.sort(first)], by_axis)
+    scattered = scattered_axes(coordinates[np.sort(first)], by_axis)
     return finish(plan, [scattered, *axes[1:]], flat, named=True)
 
 
@@ -99,7 +99,7 @@ def _linear_instead(options: AxisOptions) -> AxisOptions:
     return replace(options, method=Linear()) if options.method.is_scattered else options
 
 
-def points_level(
+def scattered_axes(
     points: np.ndarray, by_axis: Mapping[str, AxisOptions], simplices: np.ndarray | None = None
 ) -> HostPoints:
     """Make scattered axes from distinct points. Any `simplices` are their triangulation."""

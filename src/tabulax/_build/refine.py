@@ -34,7 +34,7 @@ class Measure:
         return np.where(found == true, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
 
 
-class Spline:
+class HostSpline:
     """A function's values on a grid, interpolated by SciPy, which needs no compiling."""
 
     def __init__(self, function: Function, knots: list[np.ndarray], measure: Measure) -> None:
@@ -93,7 +93,7 @@ class Spline:
 class Step:
     """A grid, and its errors at points that are not its nodes."""
 
-    spline: Spline
+    spline: HostSpline
     checks: np.ndarray
     errors: np.ndarray
 
@@ -117,7 +117,7 @@ def refinements(function: Function, rank: int, measure: Measure, samples: int) -
     random = qmc.Halton(rank, rng=0)
     knots, checks, fresh = [np.linspace(0, 1, 3)] * rank, np.zeros((0, rank)), samples
     while True:
-        spline = Spline(function, knots, measure)
+        spline = HostSpline(function, knots, measure)
         # Errors are often largest on the faces, so some candidates are pushed onto them.
         candidates = np.clip(1.2 * random.random(_CANDIDATES) - 0.1, 0, 1)
         suspects = spline.suspects(spline.not_nodes(candidates))[:fresh]
@@ -168,7 +168,7 @@ def _to_halve(step: Step) -> tuple[set[tuple[int, int]], list[np.ndarray]]:
     return chosen | {_culprit(step.spline, path)[0] for path in paths}, paths
 
 
-def _path(spline: Spline, point: np.ndarray) -> np.ndarray:
+def _path(spline: HostSpline, point: np.ndarray) -> np.ndarray:
     """Go from the nearest node to a point, one axis at a time."""
     nearest = [x[np.abs(x - own).argmin()] for x, own in zip(spline.knots, point, strict=True)]
     path = [np.array(nearest)]
@@ -177,7 +177,7 @@ def _path(spline: Spline, point: np.ndarray) -> np.ndarray:
     return np.array(path)
 
 
-def _culprit(spline: Spline, path: np.ndarray) -> tuple[tuple[int, int], np.ndarray]:
+def _culprit(spline: HostSpline, path: np.ndarray) -> tuple[tuple[int, int], np.ndarray]:
     """Find the interval in which the error grows most along a path, and the point there."""
     errors = np.minimum(spline.errors(path[1:]), np.finfo(float).max)
     leg = int(np.diff(errors, prepend=0).argmax())
@@ -209,7 +209,7 @@ def is_smooth(step: Step, tolerance: float) -> bool:
     while high - low > _FINEST:
         x = np.linspace(low, high, 5)
         checks = x[:-1] + _OFF_CENTRE * np.diff(x)
-        errors = Spline(along, [x], spline.measure).errors(checks[:, None])
+        errors = HostSpline(along, [x], spline.measure).errors(checks[:, None])
         if errors.max() <= tolerance:
             return True
         first = int(np.argmax(errors[:-1] + errors[1:]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tabulax._base.arrays import is_traced
 from tabulax._base.errors import TableError
-from tabulax._build import levels as build
+from tabulax._build import axes as build
 from tabulax._core.knot_axis import HostKnots
 
 # Other columns by name, each with an entry for every record. They are read only when needed.

@@ -63,7 +63,7 @@ class Tabulation:
         return self.calls.signature
 
     @property
-    def _doubts_cache(self) -> bool:
+    def _cache_unverified(self) -> bool:
         return bool(self.calls.cache and not self.calls.cache.is_confirmed and self.calls.cached)
 
     def note_function(self) -> None:
@@ -71,9 +71,9 @@ class Tabulation:
             self.calls.cache.confirm(self.calls.function)
 
     def _test_cache(self, suspect: np.ndarray) -> None:
-        """Repeat some of a doubted cache's calls: near a point that misses, and all over."""
+        """Repeat some of an unverified cache's calls: near a point that misses, and all over."""
         calls = self.calls
-        if calls.cache is None or not self._doubts_cache:
+        if calls.cache is None or not self._cache_unverified:
             return
         points = np.array(sorted(calls.cached))
         order = np.argsort(np.abs(points - suspect).sum(axis=1))
@@ -85,9 +85,9 @@ class Tabulation:
         calls.cache.confirm(calls.function)
 
     def _with_new_checks(self, step: Step) -> Step:
-        """See to it that a table from a doubted cache is checked against the function as it is."""
+        """Check a table from an unverified cache against the function as it now is."""
         new = sum(point not in self.calls.cached for point in map(tuple, step.checks.tolist()))
-        if not self._doubts_cache or new >= _CONFIRMING:
+        if not self._cache_unverified or new >= _CONFIRMING:
             return step
         rng = np.random.default_rng(list(fingerprint(self.calls.function).encode()))
         step = step.checked_at(rng.random((_CONFIRMING - new, len(self.calls.ranges))))

@@ -12,7 +12,7 @@ from tabulax._kernels.methods import AxisOptions
 
 @dataclass(frozen=True)
 class Alignment:
-    """The arguments of `align`. What they gave is a key for each node, which rises along a row."""
+    """The arguments of `align`. They gave each node a key, which increases along a row."""
 
     by: tuple[str, ...]  # none for knot numbers; several for the path length through them
     normalize: bool

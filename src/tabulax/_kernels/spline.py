@@ -63,9 +63,9 @@ def derivatives(spacing: Spacing, values: Array, finite: bool = False) -> Array:
     nodes = jnp.arange(count, dtype=jnp.int32)
     before, after = spacing.on_left(nodes[:-1]), spacing.on_right(nodes[1:])
     left, right, span = _shares(spacing, widths)
-    rises = values[1:] - values[:-1]
-    on_left = jnp.where(has_left, divide(spacing.on_left(rises), _nonzero(left)), 0)
-    on_right = jnp.where(has_right, divide(spacing.on_right(rises), _nonzero(right)), 0)
+    steps = values[1:] - values[:-1]
+    on_left = jnp.where(has_left, divide(spacing.on_left(steps), _nonzero(left)), 0)
+    on_right = jnp.where(has_right, divide(spacing.on_right(steps), _nonzero(right)), 0)
 
     # If one cubic spans both segments, `right * previous + own` is `backward`, and
     # `own + left * next` is `forward`. Their sum holds at any inner knot.

@@ -114,8 +114,8 @@ class _Rows:
         """Whether something increases or decreases along the rows. It must do one in all."""
         row = row_of_each(self.lengths)
         steps = np.where(row[1:] == row[:-1], np.diff(self._bridged[name]), 0)
-        rising, falling = row[1:][steps > 0], row[1:][steps < 0]
-        reversing = np.intersect1d(rising, falling)
+        increasing, decreasing = row[1:][steps > 0], row[1:][steps < 0]
+        reversing = np.intersect1d(increasing, decreasing)
         if len(reversing):
             own = row[1:] == reversing[0]
             turn = max(np.argmax(own & (steps > 0)), np.argmax(own & (steps < 0)))
@@ -124,12 +124,12 @@ class _Rows:
                 f"{self.knots[turn]:g}: select() the part before that, match rows by something "
                 "monotonic, such as 'index' or a list of columns, or look values up with invert()"
             )
-        if len(rising) and len(falling):
+        if len(increasing) and len(decreasing):
             raise TableError(
-                f"{name!r} increases in {self._name(rising[0])} but decreases in "
-                f"{self._name(falling[0])}, so it cannot match them"
+                f"{name!r} increases in {self._name(increasing[0])} but decreases in "
+                f"{self._name(decreasing[0])}, so it cannot match them"
             )
-        return -1 if len(falling) else 1
+        return -1 if len(decreasing) else 1
 
     def reverse(self) -> None:
         row, offsets = row_of_each(self.lengths), offsets_of(self.lengths)

@@ -289,7 +289,7 @@ def _search_range(
 
 def _bisected(
     table: TableData, row: roots.BlendedRow, rows: Survey, low: Array, high: Array, slack: Array
-) -> tuple[roots.Piece, Array, Array]:
+) -> tuple[roots.Bracket, Array, Array]:
     """The piece that first meets the value, whether there is one, and if the row is monotonic."""
     nodes, contributes, _, weights = row.rows
     directions = jnp.where(contributes, take(rows.directions, nodes), 0)
@@ -333,7 +333,7 @@ def _bisected(
     # The value may lie in a jump on either knot.
     late, early = ~(sign * y1 >= -slack) & (after != y1), (start == end) & (sign * y0 > slack)
     zero, one = jnp.zeros_like(y0), jnp.ones_like(y0)
-    piece = roots.Piece(
+    piece = roots.Bracket(
         start,
         end,
         late.astype(y0.dtype),

@@ -139,7 +139,7 @@ def _search(frame: TableData, outer: Point, x: Array) -> tuple[Array, ...]:
     low, high, positions = roots.bisect(row, first + 0 * x, last + 0 * x, lambda y: y > step)
     y0, y1 = jax.vmap(partial(row.on_knot, low, positions=positions))(jnp.stack([low, high]))
     straight = all(outer.options.method.is_linear_in_values for outer in frame.axes)
-    piece = roots.Piece(low, high, jnp.zeros_like(x), jnp.ones_like(x), y0, y1)
+    piece = roots.Bracket(low, high, jnp.zeros_like(x), jnp.ones_like(x), y0, y1)
     fraction = roots.solve(row, piece, straight)
     near = jnp.minimum(step, (y1 - y0) * MAX_SNAP)
     fraction = jnp.where(y1 <= near, 1, jnp.where(y0 >= -near, 0, fraction))

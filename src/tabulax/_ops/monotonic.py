@@ -40,12 +40,12 @@ def survey(table: TableData) -> Survey:
     def any_step(flags: Array) -> Array:
         return BitCounts.of(flags).between(starts, lasts) > 0
 
-    rises, falls = values[1:] > values[:-1], values[1:] < values[:-1]
+    up, down = values[1:] > values[:-1], values[1:] < values[:-1]
     if not axis.options.method.is_monotone:
         spacing = axis.options.spacing(own_knots, starts, starts + lengths - 1)
         turns = _turns(*axis.options.method.segments(spacing, values)) & (spacing.widths > 0)
-        rises, falls = rises | turns, falls | turns
-    directions = jnp.where(any_step(rises), INCREASES, 0) | jnp.where(any_step(falls), DECREASES, 0)
+        up, down = up | turns, down | turns
+    directions = jnp.where(any_step(up), INCREASES, 0) | jnp.where(any_step(down), DECREASES, 0)
 
     spans = None
     if table.may_have_nonfinite or axis.children is not None:

@@ -186,7 +186,7 @@ def bisect_in_step(
     return jnp.where(passed > 0, lower, low), upper, firsts + passed
 
 
-class Piece(NamedTuple):
+class Bracket(NamedTuple):
     """Part of the segment from `low` to `high`: two fractions, and the function at each."""
 
     low: Array
@@ -199,7 +199,7 @@ class Piece(NamedTuple):
 
 def scan(
     row: BlendedRow, low: Array, high: Array, slack: Array, straight: bool
-) -> tuple[Piece, Array]:
+) -> tuple[Bracket, Array]:
     """Count the roots in a range, up to two, and find a piece that holds the last of them.
 
     Within `slack` of zero is a root, a run of those is one, and so is a jump across zero.
@@ -224,13 +224,13 @@ def scan(
         start = fractions[0]
         for end, y in zip(jnp.unstack(fractions), jnp.unstack(ys), strict=True):
             meets = ((side(y) == 0) & (side(previous) != 0)) | (side(y) * side(previous) < 0)
-            piece = Piece(x, following, start, end, previous, y)
+            piece = Bracket(x, following, start, end, previous, y)
             found = jax.tree.map(partial(jnp.where, meets), piece, found)
             start, previous, count = end, y, count + meets.astype(jnp.int32)
         return (x < high) & (count < 2), following, previous, found, count
 
     nothing = jnp.full_like(low + slack, jnp.nan)
-    start = low <= high, low, nothing, Piece(*[nothing] * 6), jnp.zeros_like(nothing, jnp.int32)
+    start = low <= high, low, nothing, Bracket(*[nothing] * 6), jnp.zeros_like(nothing, jnp.int32)
     return lax.while_loop(lambda state: state[0], step, start)[3:]
 
 
@@ -246,7 +246,7 @@ def _monotonic_parts(y: Array) -> Array:
     return jnp.stack([ends[0], jnp.minimum(one, other), jnp.maximum(one, other), ends[1]])
 
 
-def solve(row: BlendedRow, piece: Piece, straight: bool) -> Array:
+def solve(row: BlendedRow, piece: Bracket, straight: bool) -> Array:
     """The fraction at which the function is zero, or the end of the piece that comes nearer."""
 
     def secant(a: Array, b: Array, ya: Array, yb: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tabulax._base import attrs
 from tabulax._base.arrays import is_traced
-from tabulax._base.summary import MAX_NAMES, WIDTH, Line, Summary, short, some
+from tabulax._base.summary import MAX_NAMES, WIDTH, Summary, SummaryLine, short, some
 from tabulax._core.axis import Axis, HostAxis
 from tabulax._core.host_table import HostTable, unpack_axes
 from tabulax._core.knot_axis import HostKnots, KnotAxis
@@ -107,7 +107,7 @@ def _batch(table: TableData) -> tuple[int, ...]:
     return tuple(getattr(table.attrs, "shape", ()))[:-1]
 
 
-def _axis_lines(table: TableData, axis: Axis, host: Any, parents: int) -> Iterator[Line]:
+def _axis_lines(table: TableData, axis: Axis, host: Any, parents: int) -> Iterator[SummaryLine]:
     for name in axis.names:
         role, size, span = "axis", _size(table.knot_axes.get(name), host, parents), ""
         with suppress(Exception):
@@ -117,7 +117,9 @@ def _axis_lines(table: TableData, axis: Axis, host: Any, parents: int) -> Iterat
         if name in table.summed:
             role = "summed"
         unit = short(table.unit(name) or "")
-        yield Line(role, short(name), size, span, unit, _options(axis.options_of(name), axis))
+        yield SummaryLine(
+            role, short(name), size, span, unit, _options(axis.options_of(name), axis)
+        )
 
 
 def _size(axis: KnotAxis | None, host: HostAxis | None, parents: int) -> str:
@@ -191,7 +193,7 @@ def _options(axis_options: AxisOptions, axis: Axis) -> str:
     return ", ".join(options)
 
 
-def _column_lines(table: TableData) -> Iterator[Line]:
+def _column_lines(table: TableData) -> Iterator[SummaryLine]:
     names = table.metadata.names
     shown = len(names) if len(names) <= MAX_COLUMNS else MAX_COLUMNS - 1
     for column, values in zip(table.columns[:shown], table.values, strict=False):
@@ -202,9 +204,11 @@ def _column_lines(table: TableData) -> Iterator[Line]:
         if trailing:
             size += f"[{', '.join(map(str, trailing))}]"
         unit = short(table.unit(column.name) or "")
-        yield Line("column", short(column.name), size, "", unit, "log scale" if column.log else "")
+        yield SummaryLine(
+            "column", short(column.name), size, "", unit, "log scale" if column.log else ""
+        )
     if names[shown:]:
-        yield Line("", "...", f"{len(names) - shown:,} more columns")
+        yield SummaryLine("", "...", f"{len(names) - shown:,} more columns")
 
 
 def _counted(count: int, noun: str) -> str:

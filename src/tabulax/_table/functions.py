@@ -10,7 +10,7 @@ from tabulax._arrays import RowContainer
 from tabulax._base.errors import TableError
 from tabulax._base.named_dims import leading, paired_dims
 from tabulax._base.precision import float_dtype, precision_of
-from tabulax._base.types import ArrayLike
+from tabulax._base.types import ArrayLike, Values
 from tabulax._base.units import as_float, in_unit, unit_of
 from tabulax._core.knot_axis import check_for_knots
 from tabulax._core.options import as_axis_options
@@ -29,7 +29,7 @@ def interp(
     row: ArrayLike | None = None,
     method: str = "linear",
     outside: str | float = "nan",
-) -> Any:
+) -> Values:
     """Interpolate row `row` of `(xp, fp)` at `x`. Differentiable in `x`, `xp` and `fp`.
 
     Args:

@@ -14,7 +14,15 @@ from jax import Array
 from tabulax._base import attrs as attrs_codec
 from tabulax._base.errors import TableError, listing
 from tabulax._base.precision import float_dtype
-from tabulax._base.types import ArrayLike, MethodOption, OutsideOption, Queries, Query, ScaleOption
+from tabulax._base.types import (
+    ArrayLike,
+    MethodOption,
+    OutsideOption,
+    Queries,
+    Query,
+    ScaleOption,
+    Values,
+)
 from tabulax._base.units import as_float, unit_of
 from tabulax._core.coefficients import with_coefficients
 from tabulax._core.exporting import exportable
@@ -59,6 +67,9 @@ class Table(eqx.Module):
     Builders and readers make tables. A subclass may add methods and fields: `MyTable(table)`
     wraps a table without a copy, and every operation then returns a `MyTable`.
 
+    Args:
+        _data: The table to wrap, given by position.
+
     Example:
         >>> t = tx.from_grid({"m": [1, 2], "x": [0, 1, 2]}, [[0, 2, 4], [2, 4, 6]])
         >>> print(t(m=1.5, x=0.5))
@@ -73,7 +84,7 @@ class Table(eqx.Module):
         if "_kind" in vars(cls):  # one of the library's own, which `load` restores
             KINDS[vars(cls)["_kind"]] = cls
 
-    def __call__(self, queries: Queries | Query | None = None, /, **named: Query) -> Any:
+    def __call__(self, queries: Queries | Query | None = None, /, **named: Query) -> Values:
         """Interpolate the table at points, as `t(mass=m, age=a)` or `t({"Fe/H": z, ...})`.
 
         Args:
@@ -176,7 +187,7 @@ class Table(eqx.Module):
         """
         return self._with_data(views.summed(self._data, axis, weights))
 
-    def integrate(self, edges: ArrayLike) -> Any:
+    def integrate(self, edges: ArrayLike) -> Values:
         """Integrate exactly along the last axis over each bin, once the other axes are fixed.
 
         Beyond its ends a row follows `outside`, and by default counts as zero. Cubics of log-scaled
@@ -198,7 +209,7 @@ class Table(eqx.Module):
         edges = as_edges(edges, table.unit(axis.name))
         return table.metadata.as_result(integrate.integrate(table, edges, None))
 
-    def integrate_product(self, x: ArrayLike, y: ArrayLike) -> Any:
+    def integrate_product(self, x: ArrayLike, y: ArrayLike) -> Values:
         """Integrate exactly the row times the piecewise-linear curve through `(x, y)`.
 
         Args:
@@ -245,7 +256,7 @@ class Table(eqx.Module):
 
     def deposit(
         self, edges: ArrayLike, sigma: ArrayLike | str = 0.0, *, doppler: ArrayLike = 0.0
-    ) -> Any:
+    ) -> Values:
         """Put the lines of the last axis (`method="lines"`) into bins, as `tabulax.deposit` does.
 
         Args:
@@ -268,7 +279,11 @@ class Table(eqx.Module):
         return table.metadata.as_result(fluxes)
 
     def invert(
-        self, column: Query, value: ArrayLike | None = None, *, bracket: Any = None
+        self,
+        column: str | ArrayLike,
+        value: ArrayLike | None = None,
+        *,
+        bracket: Sequence[ArrayLike | None] | None = None,
     ) -> Array:
         """Find the coordinate at which a column takes a value, along the one axis that is free.
 
@@ -444,7 +459,7 @@ class Table(eqx.Module):
         return bounds(self._data, axis)
 
     @property
-    def values(self) -> Any:
+    def values(self) -> Values:
         """The value at each node, in physical units: an array, or a dict of them.
 
         A complete grid's have the grid's shape. Otherwise nodes run along the first dimension in
@@ -725,7 +740,9 @@ class Integrator(eqx.Module):
         self._data = with_cumulative_sums(table._data)
         self._precision = float_dtype().name
 
-    def __call__(self, edges: ArrayLike, queries: Queries | None = None, /, **named: Query) -> Any:
+    def __call__(
+        self, edges: ArrayLike, queries: Queries | None = None, /, **named: Query
+    ) -> Values:
         """Integrate over each bin of the last axis, at coordinates on the other axes.
 
         Edges and coordinates may be traced and differentiated. The table's values are constants.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError, listing
 from tabulax._base.progress import progress
 from tabulax._base.types import ArrayLike, Paths
@@ -24,6 +25,7 @@ from tabulax._table.table import Table
 
 # A builder's sorting and checking take these bytes for each record, and copies of its numbers.
 _BUILD_BYTES, _BUILD_COPIES = 80, 3
+_GRID_BYTES = 13  # for each place on a grid with holes, filled or not
 
 
 def read(
@@ -64,7 +66,7 @@ def read(
             arrays whole, and confirms an order of axes or parts that the file does not state.
         names: The column names of a text file, if it has no header or to replace it.
         skip: How many lines to drop from the top of a text file, or a list of line numbers,
-            from 1. `skip=0` confirms that a doubtful first line is a record.
+            from 1. `skip=0` confirms that an ambiguous first line is a record.
         header: The number of the line that names a text file's columns, from 1.
         decimal: A text file's decimal mark, `"."` or `","`. The other then marks thousands.
         fill: A value, or several, that stands for a missing number or for padding.
@@ -186,6 +188,7 @@ def build(columns: Columns, request: Request) -> Table:
     arrays = [getattr(data, "values", data) for data in columns.values()]
     records = 0 if isinstance(columns, Grid) else max(map(len, arrays))
     work = _BUILD_BYTES * records + _BUILD_COPIES * sum(array.nbytes for array in arrays)
+    work += _GRID_BYTES * _grid_size(columns, request) if records else 0
     request.limit.check_work(work, "building the table")
     options = spelled_as(columns, request.options)
     units = {name: unit for name, unit in columns.units.items() if name in columns}
@@ -200,3 +203,22 @@ def build(columns: Columns, request: Request) -> Table:
         values = named[0] if request.single_array else named or None
         table = from_columns(columns, list(request.axes), values, **options)
     return table.select(request.select) if request.select else table
+
+
+def _grid_size(columns: Columns, request: Request) -> int:
+    """Count the places on the axes that have holes, which may be far more than the records."""
+    holed = [name for name in request.axes if request.option("missing", name) == "hole"]
+    axes = [columns[name] for name in request.axes]
+    if not holed or any(not isinstance(data, Ragged) and data.ndim > 1 for data in axes):
+        return 0
+    lengths = next((data.lengths for data in axes if isinstance(data, Ragged)), 1)
+    size, parents, parent = 0, 1, np.array(0)
+    for name, data in zip(request.axes, axes, strict=True):
+        flat = data.values if isinstance(data, Ragged) else data.repeat(lengths)
+        knots, index = np.unique(flat, return_inverse=True)
+        size += parents * len(knots) if name in holed else 0
+        if name == holed[-1] or parent.shape not in ((), index.shape):
+            break
+        nodes, parent = np.unique(parent * len(knots) + index, return_inverse=True)
+        parents = len(nodes)
+    return size

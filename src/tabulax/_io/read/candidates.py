@@ -38,7 +38,7 @@ class Candidate(NamedTuple):
     offsets: np.ndarray
 
 
-class Doubt(TableError):
+class Ambiguous(TableError):
     """A column could mark the rows, but nothing shows that it does."""
 
 
@@ -162,7 +162,7 @@ def flat_rows(
         knots = flat.read()
         proven = [found for found in fitting if _restarts_at(knots, found)]
         if not proven:
-            raise Doubt(
+            raise Ambiguous(
                 f"{fitting[0].marker!r} could mark the rows of {name!r}, but the knots do not bear "
                 f"that out: pass rows={fitting[0].marker!r} if it does, or name the one that does"
             )
@@ -170,13 +170,13 @@ def flat_rows(
     first = fitting[0]
     rivals = [found for found in fitting if not np.array_equal(found.offsets, first.offsets)]
     if rivals and rivals[0].marker == first.marker:
-        raise Doubt(
+        raise Ambiguous(
             f"{first.marker!r} could be the {first.kind} or the {rivals[0].kind} of the rows: pass "
             f"rows={first[:2]} or rows={rivals[0][:2]}"
         )
     if rivals:
         names = listing([first.marker, rivals[0].marker])
-        raise Doubt(f"any of {names} could mark the rows: choose one with rows=")
+        raise Ambiguous(f"any of {names} could mark the rows: choose one with rows=")
     gaps = [marker for marker in faults if is_general(marker) and declared]
     if gaps and "starts" in (first.kind, kind_of(gaps[0])):
         raise TableError(
@@ -255,13 +255,15 @@ def count_of(name: str, padded: Field, marks: Mapping[str, Field], chosen: bool)
         elif declared or (kind_of(marker) == "counts" and is_general(marker)):
             unproven.append(marker)
     if len(proven) > 1:
-        raise Doubt(f"any of {listing(proven.values())} could count {name!r}: choose with rows=")
+        raise Ambiguous(
+            f"any of {listing(proven.values())} could count {name!r}: choose with rows="
+        )
     if unproven and not proven:
         counts = whole_numbers(marks[unproven[0]].read(), unproven[0])
         if (counts > padded.shape[1]).all() and not declares_rows(unproven[0], name):
             return None
         check_counts(counts, unproven[0], name, padded.shape[1])
-        raise Doubt(
+        raise Ambiguous(
             f"{unproven[0]!r} could count the knots in each row of {name!r}, but the rows run on "
             f"beyond it: pass rows={unproven[0]!r} to cut them, or rows=False to keep them whole"
         )
@@ -319,6 +321,23 @@ def filled_lengths(knots: np.ndarray, fillers: Iterable[Any], storage_fill: Any)
         np.isin(knots, np.array(fillers).astype(np.result_type(knots, 1.0))), np.nan, knots
     )
     return lengths_before(used, np.nan)
+
+
+def with_knots_at_zero(
+    knots: np.ndarray, lengths: np.ndarray, values: Iterable[np.ndarray], fillers: Iterable[Any]
+) -> np.ndarray:
+    """Lengthen the rows that run on to a knot of zero, where the values are not yet padding."""
+    if knots.dtype.kind not in "iuf" or knots.shape[1] < 2:
+        return lengths
+    rows, width, knots = np.arange(len(knots)), knots.shape[1], knots.astype(float)
+    steps = np.diff(knots, axis=1)[np.arange(1, width) < lengths[:, None]]
+    last, following = knots[rows, lengths - 1], knots[rows, np.minimum(lengths, width - 1)]
+    runs_on = (following == 0) & (last * np.nansum(np.sign(steps)) < 0)
+    if not runs_on.any():
+        return lengths
+    longest = np.max([lengths, *(filled_lengths(own, fillers, None) for own in values)], axis=0)
+    # Values that run further have padding of another kind.
+    return lengths if (longest > lengths + runs_on).any() else longest
 
 
 def _seems_padded(knots: np.ndarray, filler: Any) -> np.ndarray:

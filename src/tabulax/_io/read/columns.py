@@ -88,7 +88,7 @@ def _with_flat_rows(fields: dict[str, Field], request: Request) -> dict[str, Fie
         except TooBig:
             raise
         except TableError as fault:
-            if not per_row and not isinstance(fault, candidates.Doubt):
+            if not per_row and not isinstance(fault, candidates.Ambiguous):
                 faults.append(fault)
     if faults and not found and all(field.is_vector for field in arrays.values()):
         raise faults[0]
@@ -121,7 +121,7 @@ def _with_padded_rows(
     for ((_, width), _), arrays in groups.items():
         counted = {}
         for name, field in arrays.items():
-            with suppress(candidates.Doubt):  # whole arrays lose nothing
+            with suppress(candidates.Ambiguous):  # whole arrays lose nothing
                 # Vectors of another width, such as a row's parameters, are not what it counts.
                 fitting = {
                     marker: mark
@@ -162,12 +162,12 @@ def _filled_lengths(
 
 
 def _is_index(node: Node, parts: list[Node], request: Request) -> bool:
-    """Tell whether a table has a row for each part, in an order that is not in doubt."""
+    """Tell whether a table has a row for each part, in an unambiguous order."""
     if not all(f.is_vector and f.shape == (len(parts),) for f in node.fields.values()):
         return False
     try:
         index_order(node, parts, request.rows is False)
-    except candidates.Doubt:
+    except candidates.Ambiguous:
         return False
     return True
 

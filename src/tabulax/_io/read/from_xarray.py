@@ -79,7 +79,9 @@ def from_xarray(
         named = [values] if isinstance(values, str) else values
         axes = declared_axes(root, named, [str(name) for name in dataset.coords])
         if axes is None:
-            raise TableError("the axes cannot be told from the coordinates: name them with axes=")
+            raise TableError(
+                "the axes cannot be inferred from the coordinates: name them with axes="
+            )
     how = {"select": select, "rows": rows, "fill": fill, "max_bytes": math.inf}
     request = make_request(axes, values, **how, **options)
     table = build(read_file(Resolver(root, request)), request)
@@ -106,7 +108,7 @@ def _with_trailing_dims(table: Table, dataset: "Dataset") -> Table:
 def declared_axes(
     node: Node, values: Sequence[str] | None, coordinates: Sequence[str]
 ) -> list[str] | None:
-    """An axis for each dimension that the values lie in or are nested in; None if in doubt."""
+    """An axis for each dimension that the values lie in or are nested in; None if ambiguous."""
     fields, nestings = node.fields, cf.nestings_of(node.fields)
     marks = {nesting.marker for nesting in nestings.values()}
     for name in values or ():

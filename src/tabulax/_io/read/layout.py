@@ -58,6 +58,7 @@ def reading_of(
     frame, dims = frame_of(axes, values, request)
     fields, shape = {name: fields[name] for name in dims}, tuple(frame)
     if len(shape) == 1:
+        fields = {n: rows.as_records(f, (*dims[n], None), (*shape, 1)) for n, f in fields.items()}
         return _records(fields, shape, description, beside)
     spans = [dim is not None for dim in dims[request.axes[-1]]]
     if any(f.ragged for f in fields.values()):
@@ -192,12 +193,14 @@ def _padded(
     knots = records[last] = rows.remembering(records[last])
     try:
         marker = candidates.count_of(last, knots, counts, chosen)
-    except candidates.Doubt:
+    except candidates.Ambiguous:
         # A column that was asked for by name is a count only if the padding proves it.
         counts = {
             n: f for n, f in counts.items() if marks[n] not in fields.values() or not request.values
         }
         marker = candidates.count_of(last, knots, counts, chosen)
+
+    beside_knots = [f for f in records.values() if f is not knots and f.shape == knots.shape]
 
     def counted(marker: str, name: str, at: np.ndarray | None) -> np.ndarray:
         return candidates.check_counts(counts[marker].read((at,)), marker, name, width)
@@ -207,6 +210,9 @@ def _padded(
         lengths = candidates.filled_lengths(data, request.fill, knots.storage_fill)
         if request.rows is None and not request.fill and (lengths == width).all():
             candidates.refuse_hidden_padding(last, data)
+        if 0 in request.fill:
+            others = (own.read((at,)) for own in beside_knots)
+            return candidates.with_knots_at_zero(data, lengths, others, request.fill)
         return lengths
 
     for name, own in list(records.items()):

@@ -10,7 +10,7 @@ import numpy as np
 from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_of_each
-from tabulax._build.levels import group
+from tabulax._build.axes import group
 from tabulax._build.repeats import Others, check_repeats
 from tabulax._io.formats.arrays import blank
 from tabulax._io.markers import kind_of

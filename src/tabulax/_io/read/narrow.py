@@ -8,7 +8,7 @@ from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_blocks, row_of_each
 from tabulax._base.units import convert
-from tabulax._build.levels import coordinates, group, is_text
+from tabulax._build.axes import coordinates, group, is_text
 from tabulax._core.knot_axis import HostKnots
 from tabulax._core.options import as_axis_options, in_effect
 from tabulax._io.read.request import Request
@@ -40,15 +40,15 @@ def needed_records(
         return None
     wanted, witnesses = np.ones(len(parent), bool), []
     for depth, (name, data) in enumerate(axes.items()):
-        level = host_axis(request, name, data[sound], axes.units.get(name))
+        axis = host_axis(request, name, data[sound], axes.units.get(name))
         hole = request.option("missing", name) == "hole"
-        jumps = name == request.axes[-1] and not level.options.method.is_label and not hole
-        grouping = group(level, parent, int(parent.max()) + 1, keep_repeats=jumps)
+        jumps = name == request.axes[-1] and not axis.options.method.is_label and not hole
+        grouping = group(axis, parent, int(parent.max()) + 1, keep_repeats=jumps)
         if name in request.select:
-            wanted &= _kept(request, grouping.level, axes.units.get(name))[grouping.node]
+            wanted &= _kept(request, grouping.axis, axes.units.get(name))[grouping.node]
         if hole and (depth or row is not None):
             # One record for each knot, or a hole could close over unseen.
-            witnesses.append(np.unique(level.knots, return_index=True)[1])
+            witnesses.append(np.unique(axis.knots, return_index=True)[1])
         parent = grouping.node
     for records in witnesses:
         wanted[records] = True
@@ -91,23 +91,23 @@ def host_axis(request: Request, name: str, data: np.ndarray, unit: str | None) -
     return replace(coordinates(name, options, data), precision=precision)
 
 
-def _kept(request: Request, level: HostKnots, unit: str | None) -> np.ndarray:
-    name, lengths = level.name, level.lengths
+def _kept(request: Request, axis: HostKnots, unit: str | None) -> np.ndarray:
+    name, lengths = axis.name, axis.lengths
     assert lengths is not None
     unit = str(request.option("units", name) or (request.joined_in or {}).get(name, unit) or "")
-    kept = knots_kept(level, request.select[name], unit)
+    kept = knots_kept(axis, request.select[name], unit)
     # A row's ends stay if it keeps nothing, so that its parent is still a node; or if it keeps
     # a jump, whose sides depend on which way the row runs.
     row, offsets = row_of_each(lengths), offsets_of(lengths)
     with_ends = lengths > 0
     with_ends[row[kept]] = False
-    with_ends[row[kept & level.repeats()]] = True
+    with_ends[row[kept & axis.repeats()]] = True
     kept[offsets[:-1][with_ends]] = kept[offsets[1:][with_ends] - 1] = True
     try:
-        check_met(level, request.select[name], unit)
+        check_met(axis, request.select[name], unit)
     except TableError:
         if request.joined_in is None:
             raise
-        if level.options.method.is_label:  # should no part have it, the error lists them all
-            kept[np.unique(level.knots, return_index=True)[1]] = True
+        if axis.options.method.is_label:  # should no part have it, the error lists them all
+            kept[np.unique(axis.knots, return_index=True)[1]] = True
     return kept

@@ -10,10 +10,10 @@ import numpy as np
 from tabulax._base.attrs import to_json
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import row_of_each
+from tabulax._build import axes as build
 from tabulax._build import from_grid
-from tabulax._build import levels as build
 from tabulax._build.plan import Options, Plan
-from tabulax._build.points import points_level
+from tabulax._build.points import scattered_axes
 from tabulax._core.host_table import HostTable
 from tabulax._core.knot_axis import HostKnots, has_valid_keys
 from tabulax._core.options import as_axis_options, in_effect, unit_names
@@ -134,16 +134,18 @@ def _from_rows(
     axes = [name for names in groups for name in names]
     text = [name for name in axes if build.is_text(dataset[name].values)]
     plan = Plan.of(given, axes, text, list(columns), False, given.units or {})
-    levels: list[Any] = [
+    host_axes: list[Any] = [
         _points(dataset, names, plan)
         if "scattered" in _note(dataset[names[0]])
-        else _level(dataset, names[0], plan)
+        else _knot_axis(dataset, names[0], plan)
         for names in groups
     ]
     rank = 1 + len(grid)
-    count = HostTable(tuple(levels), (), plan.metadata).counts[-1]
+    count = HostTable(tuple(host_axes), (), plan.metadata).counts[-1]
     flat = [data.reshape(count, *data.shape[rank:]) for data in columns.values()]
-    return plan.table(levels, HostTable((), (), plan.metadata).with_nodes(levels, flat).values)
+    return plan.table(
+        host_axes, HostTable((), (), plan.metadata).with_nodes(host_axes, flat).values
+    )
 
 
 def _points(dataset: Any, names: list[str], plan: Plan) -> HostPoints:
@@ -151,10 +153,10 @@ def _points(dataset: Any, names: list[str], plan: Plan) -> HostPoints:
     unchanged = fingerprint(points)
     meshes = (c.values for c in dataset.coords.values() if unchanged in _note(c).values())
     options = {name: plan.axis_options[name] for name in names}
-    return points_level(points, options, next(meshes, None))
+    return scattered_axes(points, options, next(meshes, None))
 
 
-def _level(dataset: Any, name: str, plan: Plan) -> HostKnots:
+def _knot_axis(dataset: Any, name: str, plan: Plan) -> HostKnots:
     variable, note = dataset[name], _note(dataset[name])
     axis = build.coordinates(name, plan.axis_options[name], variable.values)
     if axis.labels is not None and "labels" in note:

@@ -177,11 +177,11 @@ def _table(table: TableData, group: _Group) -> schema.TableEntry:
     names = {name: group.name(name) for name in table.names}
     names |= {c.name: group.name(f"ln_{c.name}" if c.log else c.name) for c in metadata.columns}
     units = dict(metadata.units)
-    levels: list[schema.KnotsEntry | schema.PointsEntry] = []
+    axes: list[schema.KnotsEntry | schema.PointsEntry] = []
     dims = Dims()
     for axis in host.axes:
         entry, dims = _AXIS_WRITERS[type(axis)](axis, group, names, units, dims)
-        levels.append(entry)
+        axes.append(entry)
     rank = len(host.node_shape)
     columns: list[schema.ColumnEntry] = []
     for column, values in zip(metadata.columns, host.values, strict=True):
@@ -196,7 +196,7 @@ def _table(table: TableData, group: _Group) -> schema.TableEntry:
         if column.dims:
             columns[-1]["dims"] = list(column.dims)
     return {
-        "levels": levels,
+        "levels": axes,
         "columns": columns,
         "units": units,
         "attrs": _as_json(host.attrs),

@@ -23,8 +23,8 @@ from tabulax._core.padding import pack_alike, pack_padded, pack_unpadded
 from tabulax._core.table_data import Column, Metadata, TableData
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.names import respelled
+from tabulax._io.store.axes import is_unread, open_axes, with_knots
 from tabulax._io.store.blocks import Stored
-from tabulax._io.store.levels import is_unread, open_levels, with_knots
 from tabulax._io.store.schema import NamedArrayEntry, TableEntry, decode_padding
 from tabulax._ops.edit import check_distinct
 from tabulax._ops.queries import as_coordinate, check_broadcast
@@ -137,7 +137,7 @@ class Restorer:
 
     def _open(self, entry: TableEntry) -> HostTable:
         """A table's contents, with the large arrays unread."""
-        levels = tuple(open_levels(entry["levels"], self._stored))
+        axes = tuple(open_axes(entry["levels"], self._stored))
         columns = [
             Column(
                 column["name"],
@@ -146,15 +146,15 @@ class Restorer:
             )
             for column in entry["columns"]
         ]
-        names = [*(n for axis in levels for n in axis.names), *(c.name for c in columns)]
+        names = [*(n for axis in axes for n in axis.names), *(c.name for c in columns)]
         check_distinct(names)
-        if not levels or not columns:
+        if not axes or not columns:
             raise TableError("the manifest lists a table without axes or without columns")
         layout = choice("layout", entry["layout"])
         metadata = Metadata(tuple(columns), bool(entry["bare"]), (), layout, bool(entry["gaps"]))
         metadata = metadata.with_units({name: str(unit) for name, unit in entry["units"].items()})
         values = tuple(self._stored(column["array"]) for column in entry["columns"])
-        host = HostTable(levels, values, metadata, from_json(json.dumps(entry["attrs"])))
+        host = HostTable(axes, values, metadata, from_json(json.dumps(entry["attrs"])))
         nodes = _stored_nodes(host)
         for name, stored in zip(metadata.names, values, strict=True):
             if stored.shape[: len(nodes)] != nodes or stored.dtype.kind != "f":
@@ -168,16 +168,14 @@ class Restorer:
         rank = len(_stored_nodes(unread))
         if not wanted:
             flat = [v.read().reshape(unread.counts[-1], *v.shape[rank:]) for v in unread.values]
-            levels = [with_knots(k) if is_unread(k) else k for k in unread.axes]
-            return unread.with_nodes(levels, flat)
+            axes = [with_knots(k) if is_unread(k) else k for k in unread.axes]
+            return unread.with_nodes(axes, flat)
         bound = {*entry["fixed"], *entry["summed"]}
         free = [name for axis in unread.axes for name in axis.names if name not in bound]
         wanted = respelled(wanted, free)
         check_names("select", wanted, free)
-        levels, kept = select_nodes(unread, wanted)
-        return unread.with_nodes(
-            map(with_knots, levels), [v.rows(kept, rank) for v in unread.values]
-        )
+        axes, kept = select_nodes(unread, wanted)
+        return unread.with_nodes(map(with_knots, axes), [v.rows(kept, rank) for v in unread.values])
 
     def _mapped(
         self, unread: HostTable, entry: TableEntry, wanted: Mapping[str, Any]
@@ -223,7 +221,7 @@ def _class(entry: Any, base: Any) -> Any:
 
 
 def _stored_nodes(host: HostTable) -> tuple[int, ...]:
-    """The shape of the nodes in a file: each complete level adds a dimension to those above."""
+    """The shape of the nodes in a file: each complete axis adds a dimension to those above."""
     shape: tuple[int, ...] = ()
     for axis, count in zip(host.axes, host.counts[1:], strict=True):
         shape = (*shape, axis.count(1)) if axis.complete else (count,)

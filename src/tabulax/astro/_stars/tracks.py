@@ -16,7 +16,7 @@ from tabulax._base.arrays import is_traced
 from tabulax._base.errors import TableError, listing, warn
 from tabulax._base.precision import X64, float_dtype
 from tabulax._base.progress import progress
-from tabulax._base.types import ArrayLike, PathLike, Queries, Query
+from tabulax._base.types import ArrayLike, PathLike, Queries, Query, Values
 from tabulax._build import from_columns, from_rows
 from tabulax._core.options import check_names
 from tabulax._core.table_data import TableData
@@ -45,11 +45,16 @@ class Tracks(Table):
     """Tracks over `feh`, `mass` and `eep`. With only one metallicity, `feh` may be left out.
 
     `read_mist` reads them. `Tracks(table)` wraps any such table that has a `star_age` column.
+
+    Example:
+        >>> ages = tx.from_grid({"mass": [1, 2], "eep": [1, 2]}, {"star_age": [[0, 8], [0, 4]]})
+        >>> print(tx.astro.Tracks(ages).at(mass=1.5).invert("star_age", 3.0))
+        1.5
     """
 
     _kind: ClassVar[str] = "tracks"
 
-    def at_age(self, age: ArrayLike, queries: Queries | None = None, /, **named: Query) -> Any:
+    def at_age(self, age: ArrayLike, queries: Queries | None = None, /, **named: Query) -> Values:
         """Look stars up by age. One age and many masses give an isochrone.
 
         Tracks are blended at equal EEP, and the blend's `star_age` is then inverted.
@@ -100,13 +105,13 @@ class Tracks(Table):
             results[index] = jnp.where(jnp.isnan(results[index]), jnp.nan, nearest)
         return results
 
-    def __call__(self, queries: Queries | Query | None = None, /, **named: Query) -> Any:
+    def __call__(self, queries: Queries | Query | None = None, /, **named: Query) -> Values:
         return super().__call__(queries, **self._completed(queries, named))
 
     def contains(self, queries: Queries | Query | None = None, /, **named: Query) -> Array:
         return super().contains(queries, **self._completed(queries, named))
 
-    def at(self, queries: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+    def at(self, queries: Queries | None = None, /, **named: Query) -> Self:
         return super().at(queries, **self._completed(queries, named))
 
     def explain(self, queries: Queries | Query | None = None, /, **named: Query) -> str:

@@ -74,6 +74,11 @@ class Absorption(ModelWithAttrs):
         cross_section: A table of sigma over energy in keV, in 1e-22 cm² for each hydrogen atom. The
             transmission is linear between its knots, and constant beyond them.
         attrs: Metadata to keep.
+
+    Example:
+        >>> grey = tx.astro.Absorption(tx.from_grid({"energy": [0.1, 10]}, [2.0, 2.0]))
+        >>> print(f"{grey([1.0, 2.0], nH=0.5)[0]:.3f}")
+        0.368
     """
 
     _kind: ClassVar[str] = "absorption"
@@ -153,6 +158,11 @@ class BinnedAbsorption(ModelWithAttrs):
         cross_sections: Each term's cross-section, in 1e-22 cm².
         weights: Its share of its bin.
         attrs: Metadata to keep.
+
+    Example:
+        >>> grey = tx.astro.BinnedAbsorption([0, 0], [2.0, 2.0], [0.5, 0.5])
+        >>> print(f"{grey(nH=0.5)[0]:.3f}")
+        0.368
     """
 
     _kind: ClassVar[str] = "absorption_binned"

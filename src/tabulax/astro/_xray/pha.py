@@ -189,8 +189,8 @@ def _responses(record: Record, response: Any) -> list[tuple[str, dict[str, np.nd
     if response is not None:
         raise TableError(f"response= takes a response, its file or False, not {response!r}")
 
-    own = [hdu for hdu in record.hdus if ogip.is_kind(hdu, "EBOUNDS")]
-    found = [("the response", ogip.channel_axes(hdu), "") for hdu in own[:1]]
+    own = next((hdu for hdu in record.hdus if ogip.is_kind(hdu, "EBOUNDS")), None)
+    found = [] if own is None else [("the response", ogip.channel_axes(own), "")]
     named = record.companions().get("RESPFILE")
     if named is not None and os.path.isfile(named.path):
         try:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scipy.sparse import sparray
 
 
-class Block(NamedTuple):
+class Component(NamedTuple):
     """One matrix, and the row that each energy bin falls in: an empty one, if it has none."""
 
     entries: block_sparse.Entries
@@ -38,13 +38,13 @@ class HostResponse(NamedTuple):
 
     axes: Mapping[str, Any]
     area: np.ndarray
-    blocks: Sequence[Block]
+    blocks: Sequence[Component]
     attrs: Mapping[str, Any]
 
     @classmethod
     def from_parts(cls, parts: Mapping[str, Any]) -> Self:
         stored = [[np.asarray(parts[f"{n}_{k}"]) for n in _BLOCK] for k in range(parts["blocks"])]
-        blocks = [Block(block_sparse.Entries(*arrays[:3]), arrays[3]) for arrays in stored]
+        blocks = [Component(block_sparse.Entries(*arrays[:3]), arrays[3]) for arrays in stored]
         axes = {name: np.asarray(parts[name]) for name in _AXES}
         return cls(axes, np.asarray(parts["area"]), blocks, parts["attrs"])
 
@@ -98,7 +98,7 @@ class Response(Model, eqx.Module):
         area = cast(vector(area, "area", bins, 1.0, "cm2"), "area")
         if not np.isfinite(area).all():
             raise TableError("area must be finite")
-        blocks = [Block(entries, np.arange(bins))]
+        blocks = [Component(entries, np.arange(bins))]
         self._vectors, self._matrices, self._rows, self._sizes = _fields(
             axes, area, blocks, as_mapping(attrs, "attrs")
         ).values()
@@ -207,7 +207,7 @@ def matrix_entries(matrix: Any, bins: int) -> tuple[block_sparse.Entries, int]:
 
 
 def _fields(
-    axes: Mapping[str, Any], area: np.ndarray, blocks: Sequence[Block], attrs: Mapping[str, Any]
+    axes: Mapping[str, Any], area: np.ndarray, blocks: Sequence[Component], attrs: Mapping[str, Any]
 ) -> dict[str, Any]:
     edges, channels, e_min, e_max = (np.asarray(axes[name]) for name in _AXES)
     matrices, rows, seen = [], [], np.zeros(len(area), bool)

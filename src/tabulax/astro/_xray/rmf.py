@@ -15,7 +15,7 @@ from tabulax._kernels.block_sparse import Entries
 from tabulax.astro import _arguments as arguments
 from tabulax.astro._xray import ogip
 from tabulax.astro._xray.ogip_paths import Location, parse
-from tabulax.astro._xray.response import Block, HostResponse, Response
+from tabulax.astro._xray.response import Component, HostResponse, Response
 
 # Stands for a first edge of zero, where a power law has no finite integral.
 MIN_ENERGY = 1e-10
@@ -93,7 +93,7 @@ def host_response(
                     "again: pass arf=None (arf=False for an observation), or give read_response "
                     "multiply_areas=True to apply both"
                 )
-            blocks.append(Block(entries, _rows_of(edges, bins.edges)))
+            blocks.append(Component(entries, _rows_of(edges, bins.edges)))
         attrs = ogip.description(rmf, hdus[0], bounds, matrices[0])
         attrs |= dict(zip(("TSTART", "TSTOP"), _interval(matrices[0]) or (), strict=False))
     area = np.ones(len(edges) - 1)

@@ -141,11 +141,14 @@ class Spectrum(ModelWithAttrs):
         return f"Spectrum({self.counts.shape[-1]} groups, of {self.groups.shape[-1]} channels)"
 
     def _parts(self) -> dict[str, Any]:
-        arrays = {name.lstrip("_"): getattr(self, name) for name in _ARRAYS}
-        return arrays | {"attrs": dict(self.attrs)}
+        arrays = {name: getattr(self, name) for name in _SAVED}
+        return arrays | {"area_scale": self._area_scale, "attrs": dict(self.attrs)}
 
 
-_ARRAYS = tuple(name for name in Spectrum.__annotations__ if name != "_kind")
+_SAVED = (
+    "counts", "errors", "background", "background_errors", "background_counts", "background_scale",
+    "e_min", "e_max", "exposure", "grouping", "quality", "groups",
+)  # fmt: skip
 
 
 def _groups(groups: Any, grouping: Any, size: int) -> tuple[np.ndarray, np.ndarray]:

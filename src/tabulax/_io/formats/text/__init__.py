@@ -76,6 +76,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         titles = list(takewhile(lambda line: not _holds_data(line, dialect), above))
     between = [line for line in above[len(titles) :] if not header or line > header.last]
 
+    settings = keywords_of([*titles, *between])
     columns, blocks = None, []
     if first and options.decimal != "," and all(line.commented for line in between):
         columns = clean_columns(text, first, dialect, len(labels), limit)
@@ -84,7 +85,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
     else:
         start = between[0] if between else first
         lines = lines_of(text, start.start, start.number) if start else iter(())
-        body = Body(dialect, len(labels), header, limit)
+        body = Body(dialect, len(labels), header, settings, limit)
         cells, blocks = body.read(lines, options.fill), body.blocks
         exact = [k for k, label in enumerate(labels) if names_in([label]) & set(options.exact)]
         fields = cell_fields(
@@ -96,7 +97,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         _check_first_record(lines_of(text, first.start, first.number), dialect, header, fields[0])
 
     node = Node(fields=_named(fields, labels, header, blocks, options.names is not None))
-    _add_settings(node, keywords_of([*titles, *between]), blocks)
+    _add_settings(node, settings, blocks, limit)
     return node
 
 
@@ -174,12 +175,12 @@ def _check_first_record(
     out_of_order = count > 2 and is_monotonic(numbers[1:]) and not is_monotonic(numbers)
     alone = not any(is_integer(row[0]) for row in below)
     if header and not header.line.commented:
-        doubtful = alone and (is_size or out_of_order)
+        ambiguous = alone and (is_size or out_of_order)
     else:
         only_integers = len(sizes) == len(cells) and not any(any(map(is_integer, r)) for r in below)
-        doubtful = is_size or (alone and (out_of_order or sizes[0] == count))
-        doubtful |= header is None and count > 2 and (out_of_order or only_integers)
-    if doubtful:
+        ambiguous = is_size or (alone and (out_of_order or sizes[0] == count))
+        ambiguous |= header is None and count > 2 and (out_of_order or only_integers)
+    if ambiguous:
         skip = first.number if header is None else [first.number]
         raise TableError(
             f"{first} could be a record, or could give the size of the table or what it is of: "
@@ -235,7 +236,9 @@ def _in_one_unit(field: Field, stated: list[tuple[int, str | None]], name: str) 
     return Field.holding(np.concatenate(list(converted)))
 
 
-def _add_settings(node: Node, first: dict[str, Setting], blocks: Sequence[Block]) -> None:
+def _add_settings(
+    node: Node, first: dict[str, Setting], blocks: Sequence[Block], limit: MemoryLimit
+) -> None:
     """Make an attribute of each setting, or a column if it changes between blocks of records."""
     count = next(iter(node.fields.values())).shape[0]
     blocks = [block for block in blocks if block.start < count]
@@ -250,6 +253,8 @@ def _add_settings(node: Node, first: dict[str, Setting], blocks: Sequence[Block]
         elif name not in node.fields:
             if unit and not any(isinstance(own, str) for own, _ in stated):
                 stated = [(convert(v, u or unit, unit, repr(label)), unit) for v, u in stated]
+            widest = max(4 * len(own) if isinstance(own, str) else 8 for own, _ in stated)
+            limit.spend(widest * count, f"a column of {label!r}")
             column = np.repeat(np.array([own for own, _ in stated]), sizes)
             details = {"unit": unit, "aliases": (label,), "dims": (UNDECLARED,)}
             node.fields[name] = Field.holding(column, **details)

@@ -25,6 +25,7 @@ from tabulax._io.guards import MemoryLimit
 
 _PIECE = 2**18  # characters or cells, of which Python's own objects are held at once
 _REMARK = re.compile(r"\w[a-z]*+(,? [a-z]{2,}+)++[.!?]?")
+_LOOSE_SETTING = re.compile(r"^\s*+(\w++)\s*+[~\u2248]?(?=\s*+[-+.\d])")  # as "mass 2"
 _TOTAL = re.compile(r"(grand )?(total|sum)", re.IGNORECASE)
 
 
@@ -81,8 +82,14 @@ class Body:
     """Reads records line by line. `cells` has a row for each, and `lines` their line numbers."""
 
     def __init__(
-        self, dialect: Dialect, width: int, header: Header | None, limit: MemoryLimit
+        self,
+        dialect: Dialect,
+        width: int,
+        header: Header | None,
+        settings: Collection[str],
+        limit: MemoryLimit,
     ) -> None:
+        self._settings = settings  # those of the first block, which alone can change
         self._dialect, self._width, self._header, self._limit = dialect, width, header, limit
         self._names = (
             [name_and_unit(label)[0].casefold() for label in header.labels] if header else []
@@ -106,13 +113,13 @@ class Body:
             if not (row and any(map(is_number, row))):
                 if self._note(line) or (line.commented and row is None):
                     continue
-                if row is None and not self.lines and all(map(is_integer, filter(None, own))):
+                if row is None and self._could_be_size(own):
                     sizes.append((line, [int(cell[:18]) for cell in own if cell]))
                     continue
-                if row is None and any(char.isdigit() for char in line.raw):
+                if row is None and (any(map(str.isdigit, line.raw)) or self._is_cut_short(own)):
                     raise self._not_a_record(line)
                 # Words may be a title above the records, or a note below them.
-                if row is None or not (self.lines or any(is_missing(c) or "*" in c for c in row)):
+                if row is None or not (self.lines or self._could_be_record(row, fill)):
                     stray = stray or (line if self.lines else None)
                     continue
             if stray:
@@ -128,6 +135,21 @@ class Body:
                 raise self._not_a_record(line)
         return self._without_totals(np.concatenate([*pieces, self._packed(cells)]))
 
+    def _could_be_size(self, cells: list[str]) -> bool:
+        """Tell the table's size from a short record, as several integers under a header are."""
+        given = [cell for cell in cells if cell]
+        under_header = self._header and not self._header.line.commented and len(given) > 1
+        return not (self.lines or under_header) and all(map(is_integer, given))
+
+    def _is_cut_short(self, cells: list[str]) -> bool:
+        text = "".join(cells).upper()
+        is_note = text in ("END", "EOF") or " " in text
+        return not is_note and self._dialect.is_labels_alone(cells)
+
+    def _could_be_record(self, row: list[str], fill: Collection[Any]) -> bool:
+        has_labels = not all(self._dialect.numeric)
+        return has_labels or any(is_missing(cell) or "*" in cell or cell in fill for cell in row)
+
     def _packed(self, cells: list[str]) -> np.ndarray:
         # Each is held twice, once the pieces are joined.
         self._limit.spend(2 * (16 * len(cells) + sum(map(len, cells))), "the cells")
@@ -142,20 +164,34 @@ class Body:
     def _note(self, line: Line) -> bool:
         """Take in a later header, a line of units under it, or settings. False for other lines."""
         above, self._labels = self._labels, ()
-        labels = labels_of(line, self._dialect) if self._header else None
-        if labels and self._take_header(line, labels):
-            return True
         units = units_under(line, self._width, self._dialect) if above else None
         if units is not None and self._header and self._header.last != self._header.line:
             stated = self._units(above, units)
             self._change(units=[stated[place] for place in self.blocks[-1].order])
             return True
-        settings = settings_of(line.text) if line.commented else {}
-        if settings:
-            # "now mass = 2" changes the mass.
-            ends = {name.rpartition(" ")[2]: own for name, own in settings.items()}
-            self._change(settings=self.blocks[-1].settings | ends | settings)
-        return bool(settings)
+        labels = labels_of(line, self._dialect) if self._header else None
+        if self._header and line.commented and not labels:  # a comment may lack the delimiters
+            words = line.text.split()
+            labels = words if sorted(map(str.casefold, words)) == sorted(self._names) else None
+        if labels and self._take_header(line, labels):
+            return True
+        return line.commented and self._take_settings(line)
+
+    def _take_settings(self, line: Line) -> bool:
+        stated = settings_of(line.text)
+        found = stated or settings_of(_LOOSE_SETTING.sub(r"\1 = ", line.text))
+        # "now mass = 2" changes the mass.
+        found = {name.rpartition(" ")[2]: own for name, own in found.items()} | found
+        changed = {name: own for name, own in found.items() if name in self._settings}
+        for name in found.keys() - changed.keys():
+            if name.swapcase() in self._settings and name.swapcase() not in found:
+                raise TableError(
+                    f"{line} may change {name.swapcase()!r}, but in another letter case: pass "
+                    f"skip=[{line.number}] if it does not, or read the blocks apart with skip="
+                )
+        if changed:
+            self._change(settings=self.blocks[-1].settings | changed)
+        return bool(stated or changed)
 
     def _take_header(self, line: Line, labels: list[str]) -> bool:
         names = [label.casefold() for label in labels]

@@ -94,7 +94,9 @@ def _holds_numbers(column: np.ndarray, words: set[str], exact: bool) -> bool:
         # Long identifiers that no integer array can hold stay exact as labels.
         return all(len(cell.strip("+-0")) < 16 for cell in given)
     numbers = sum(is_number(_SPACED.sub("'", cell)) for cell in given)
-    return numbers == len(given) if exact else 2 * numbers >= len(given)
+    if exact:  # 3d5 is then an electron shell, and not Fortran's 3e5
+        return numbers == len(given) and not any(re.fullmatch(r"\d+d\d+", cell) for cell in given)
+    return 2 * numbers >= len(given)
 
 
 def _numbers(

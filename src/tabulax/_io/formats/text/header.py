@@ -123,7 +123,7 @@ def units_under(line: Line, width: int, dialect: Dialect) -> list[str | None] | 
     cells = dialect.fitted(split(line.text, dialect.delimiter), width) or labels_of(line, dialect)
     if not cells or len(cells) != width or all(is_missing(c) and c.strip("-") for c in cells):
         return None
-    return units_of(cells)
+    return None if dialect.is_labels_alone(cells) else units_of(cells)
 
 
 def names_in(labels: Sequence[str]) -> set[str]:
@@ -136,7 +136,7 @@ def _only_header(fitting: dict[Line, list[str]], dialect: Dialect, asked: set[st
     for line, labels in fitting.items():
         if _SETTING.match(line.text) and not _LEAD.match(line.text):
             continue
-        if is_number(labels[0]) or not are_names(labels, asked):
+        if is_number(labels[0]) or not are_names(labels, asked) or dialect.is_labels_alone(labels):
             continue
         if not held[line] and (any(map(is_number, labels)) or _is_units(line, labels, lines)):
             continue
@@ -236,7 +236,8 @@ def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
 
 def _value(text: str) -> float | str:
     # A comma is a decimal mark unless it could mark thousands.
-    plain = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?", text.lower())
+    number = r"[-+]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
+    plain = re.fullmatch(number, text.lower().replace("\u2212", "-"))
     return float(plain[0].replace("d", "e").replace(",", ".")) if plain else text
 
 

@@ -141,6 +141,12 @@ class Dialect(NamedTuple):
         known = (is_number(cell) or is_missing(cell) or cell in fill for cell in expected)
         return all(known) and any(map(is_number, expected))
 
+    def is_labels_alone(self, cells: list[str]) -> bool:
+        """Tell whether a line could be a record that lacks all its numbers."""
+        start = self.filled.start if len(cells) == len(self.filled) else 0
+        given = [k for k, cell in enumerate(cells, start) if not is_missing(cell)]
+        return bool(given) and all(k < len(self.numeric) and not self.numeric[k] for k in given)
+
     def is_comment(self, line: Line) -> bool:
         """Tell a comment from a record whose label starts like one, as `%CO2` and `"#3"` do."""
         raw = line.raw.lstrip()

@@ -1,4 +1,4 @@
-"""Sorting records into a table's axes, one level of nesting at a time."""
+"""Sorting records into a table's axes, from outer to inner."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -68,7 +68,7 @@ def is_text(data: Any) -> bool:
 class Grouping:
     """Records sorted under their parents."""
 
-    level: HostKnots
+    axis: HostKnots
     node: np.ndarray  # of each record
 
 

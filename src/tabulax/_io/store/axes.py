@@ -1,4 +1,4 @@
-"""A saved table's levels, read and checked."""
+"""A saved table's axes, read and checked."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from tabulax._base.arrays import check_positive
 from tabulax._base.errors import TableError
-from tabulax._build.points import points_level
+from tabulax._build.points import scattered_axes
 from tabulax._core.axis import HostAxis
 from tabulax._core.knot_axis import HostKnots, has_valid_keys
 from tabulax._core.options import as_axis_options
@@ -19,28 +19,28 @@ from tabulax._io.store.blocks import Stored
 ArraySource = Callable[[str], Stored]
 
 
-def open_levels(entries: list[Any], stored: ArraySource) -> list[Any]:
-    """Levels whose sizes fit together. The knots of a ragged one may be many, and stay unread."""
-    levels: list[HostAxis] = []
+def open_axes(entries: list[Any], stored: ArraySource) -> list[Any]:
+    """Open axes whose sizes fit together. A ragged one's knots may be many, and stay unread."""
+    axes: list[HostAxis] = []
     parents = 1
     for entry in entries:
-        scattered = "scattered" in entry and not levels
+        scattered = "scattered" in entry and not axes
         if "alignment" in entry and entry is not entries[-1]:
             raise TableError("an outer axis is marked as aligned: the file is damaged")
-        levels.append(_points(entry, stored) if scattered else _level(entry, stored, parents))
-        parents = levels[-1].count(parents)
-    return levels
+        axes.append(_points(entry, stored) if scattered else _knots(entry, stored, parents))
+        parents = axes[-1].count(parents)
+    return axes
 
 
 def _points(entry: schema.PointsEntry, stored: ArraySource) -> HostPoints:
     axes, outside, method = entry["scattered"], entry["outside"], entry.get("method", "linear")
-    rules = {axis["name"]: as_axis_options(method, outside, axis["scale"]) for axis in axes}
+    options = {axis["name"]: as_axis_options(method, outside, axis["scale"]) for axis in axes}
     points = np.stack([stored(axis["knots"]).read() for axis in axes], axis=1)
     simplices = stored(entry["simplices"]).read() if method == "linear" else None
-    return points_level(points, rules, simplices)
+    return scattered_axes(points, options, simplices)
 
 
-def _level(entry: schema.KnotsEntry, stored: ArraySource, parents: int) -> HostKnots:
+def _knots(entry: schema.KnotsEntry, stored: ArraySource, parents: int) -> HostKnots:
     options = schema.decode_options(entry)
     knots: Any = stored(entry["knots"])
     labels = tuple(map(str, entry["labels"])) if "labels" in entry else None
@@ -72,7 +72,7 @@ def is_unread(axis: Any) -> bool:
 
 
 def with_knots(axis: Any) -> Any:
-    """A level with its knots in memory, and such as a builder would have made."""
+    """Give an axis with its knots in memory, and such as a builder would have made."""
     if isinstance(axis, HostPoints):
         return axis
     axis = replace(axis, knots=axis.knots.read()) if is_unread(axis) else axis
