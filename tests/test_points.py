@@ -73,7 +73,7 @@ def test_duplicates_and_bad_points():
         (again, [*PLANE, 7], {}, "conflicting duplicates"),
         ({"a": [0, 1, 2], "b": [0, 2, 4]}, [1, 2, 3], {}, "one plane"),
         ({"a": [0, 1, 2]}, [1, 2, 3], {}, "2 to 4 axes"),
-        (SQUARE, PLANE, {"method": "pchip"}, "only have method 'linear'"),
+        (SQUARE, PLANE, {"method": "pchip"}, "methods 'linear', 'rbf'"),
         (SQUARE, PLANE[:3], {}, "unequal lengths"),
     ]:
         with pytest.raises(tx.TableError, match=message):

@@ -57,7 +57,8 @@ def test_every_version_opens_whole(folders, version, file, x64, tmp_path):
 def test_the_manual_lists_the_parts_of_every_model(folders):
     page = (Path(__file__).parents[2] / "docs/schema.md").read_text("utf-8")
     saved = [manifest(folders[VERSION] / f"{name}.h5")["object"] for name in MODELS]
-    assert {model["class"] for model in saved} == KINDS.keys()
+    ours = {kind for kind, cls in KINDS.items() if cls.__module__.startswith("tabulax")}
+    assert {model["class"] for model in saved} == ours
     for model in (model for model in saved if "parts" in model):
         (row,) = [
             line for line in page.splitlines() if line.startswith(f"| `{model['class']}` | `")
