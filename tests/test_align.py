@@ -93,6 +93,7 @@ def test_against_numpy(x64, log, ends, seed):
     np.testing.assert_allclose(found, np.where(np.isnan(expected), NAN, query), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_nodes_of_a_blended_row(x64):
     rows, table = random_rows(np.random.default_rng(0), False)
     x, y = blended(rows, [0.7, 0, 0.3, 0], False, "clamp")
@@ -161,6 +162,7 @@ def test_holes_stay_holes():
     close(smooth(m=0.5, x=np.array([0.5, 1.5, 2.5, 3.5, 4.5])), [0.5, 1.5, NAN, NAN, 4.5])
 
 
+@pytest.mark.slow
 def test_selections_keep_their_results(x64):
     smooth = white_dwarfs().align("age", by="Teff")
     part = smooth.select(mass=(0.7, 1.2), age=(1e8, 1e9))
@@ -169,6 +171,7 @@ def test_selections_keep_their_results(x64):
     np.testing.assert_allclose(part(point)["L"], smooth(point)["L"], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_white_dwarfs(dtype):
     tracks = white_dwarfs()
     found = tracks.align("age", by="Teff")(mass=1.125, age=np.array([1e9, 8e9]))["Teff"]
@@ -177,6 +180,7 @@ def test_white_dwarfs(dtype):
     np.testing.assert_allclose(linear(mass=1.125, age=1e9)["Teff"], 14740.9, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_stacks_and_plots():
     tables = [
         two().align("age", by="index"),

@@ -52,6 +52,7 @@ def test_an_outer_cubic_needs_only_its_two_nearest_rows():
     close(tx.from_rows(rows, ["m", "x"], "y", method={"m": "cubic"}).at(m=1.5).bounds("x"), [0, 4])
 
 
+@pytest.mark.slow
 def test_the_claret_grid(shared):
     path = shared / "data/grids/claret2017_table25.fits"
     table, nodes = tx.read(path, ["xi", "Z", "Teff", "logg"], missing="hole"), fits.getdata(path)

@@ -59,6 +59,7 @@ def assert_trees_close(ours, theirs):
         assert_allclose(a, b, rtol=1e-9, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_unit_line_on_an_edge(dtype):
     edges = [0, 1, 2]
     assert_array_equal(tx.deposit([1.0], [1.0], edges, 0.1), [0.5, 0.5])
@@ -148,6 +149,7 @@ def test_second_derivatives_in_everything(x64, outer):
     assert_trees_close(hessian(tx.deposit), hessian(dense))
 
 
+@pytest.mark.slow
 def test_gradients_under_vmap_and_scan(x64):
     positions, strengths, edges, sigma = small_problem()
     redshifts = jnp.array([0.0, 0.1, 0.5])

@@ -37,6 +37,7 @@ def test_alignment_regains_coverage():
         table.cross_validate("age")
 
 
+@pytest.mark.slow
 def test_explain_names_the_row_that_ends():
     assert two().explain(mass=1.25, age=3).splitlines() == [
         "At mass=1.25, age=3, the table is NaN.",

@@ -22,6 +22,7 @@ def test_two_rows(run, how):
     close([point["mass"], point["age"], log_jacobian], [1.5, 1.5, np.log(3)])
 
 
+@pytest.mark.slow
 def test_the_jacobian_is_that_of_the_physical_coordinates(x64):
     rows = {1: {"x": [1, 40], "y": [0, 1]}, 5: {"x": [3, 9], "y": [0, 1]}}
     table = tx.from_rows(rows, ["m", "x"], "y", scale="log").align("x", by="y")

@@ -73,6 +73,7 @@ def test_blended_rows_beyond_their_ends(x64, outside, method, scale):
 
 
 @pytest.mark.parametrize("scale", [{}, LOG_Y], ids=str)
+@pytest.mark.slow
 def test_the_slope_in_an_edge_is_the_lookup(x64, scale):
     row = tx.from_rows(ROWS, ["m", "x"], "y", outside={"x": "extrapolate"}, scale=scale).at(m=0.3)
     slopes = jax.jacrev(row.integrate)(EDGES)

@@ -65,6 +65,7 @@ def test_plateaus_jumps_and_holes(method):
     close(jax.jit(jax.vmap(jax.grad(table.invert)))(values), [0, 0, 1, 0, 1, 1, 0])
 
 
+@pytest.mark.slow
 def test_a_row_that_reverses():
     rows = {0: {"x": [0, 1, 2], "y": [0, 3, 2]}, 1: {"x": [0, 2], "y": [0, 20]}}
     table = tx.from_rows(rows, ["m", "x"], "y")

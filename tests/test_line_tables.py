@@ -139,6 +139,7 @@ def test_second_derivatives_in_doppler_edges_and_values(x64):
     assert_same(curvatures(binned, table), curvatures(everywhere, columns))
 
 
+@pytest.mark.slow
 def test_reverse_mode_twice_through_a_scan_over_long_rows(x64):
     columns, table = line_lists([2500, 7])
     table = table.with_options(method={"kT": "exact"})

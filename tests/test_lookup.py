@@ -222,6 +222,7 @@ def test_second_derivatives_in_queries_values_and_knots(x64, method):
     check_grads(jax.jit(value), arguments, order=2, modes=["fwd", "rev"], eps=1e-6)
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_a_log_scaled_table(x64):
     rows = {
         m: {"x": np.geomspace(1, 9, 3 + m), "y": m + np.geomspace(1, 9, 3 + m)} for m in (1, 2, 3)

@@ -60,6 +60,7 @@ def test_wraps_without_a_copy():
 
 
 @given(first=some_dims, second=some_dims)
+@pytest.mark.slow
 def test_arithmetic_broadcasts_by_name(first, second):
     a, b = labelled(first), labelled(second, 1)
     assert_same(2 - named(a) * named(b), 2 - a * b)

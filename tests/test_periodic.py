@@ -68,6 +68,7 @@ def test_an_outer_axis_over_ragged_rows(method, x64):
 
 
 @pytest.mark.parametrize("method", ["pchip", "spline"])
+@pytest.mark.slow
 def test_each_ragged_row_has_its_own_period(method, x64):
     other = np.array([0, 0.5, 1.5, 2.5]), np.array([1, 2, 0, 1.0])
     rows = {0: {"x": X, "y": Y}, 1: dict(zip("xy", other, strict=True))}

@@ -59,6 +59,7 @@ def test_padding_stacking_and_resampling():
     close(tables[1].resample(a=2, b=2).values, [[0, 4], [2, NAN]])
 
 
+@pytest.mark.slow
 def test_the_claret_lattice_returns_each_of_its_nodes(shared):
     nodes = fits.getdata(shared / "data/grids/claret2017_table25.fits")
     nodes = nodes[nodes["xi"] == 2]

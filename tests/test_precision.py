@@ -139,6 +139,7 @@ def test_many_segments_that_would_each_flush(scale):
     np.testing.assert_allclose(table.integrate_product([0, 20], [2, 2]), 19.8e-35, rtol=2e-5)
 
 
+@pytest.mark.slow
 def test_a_product_whose_slope_would_flush():
     nu, sigma = np.array([3e15, 1e16, 3e16]), np.array([6e-24, 1e-24, 0])
     table = curve([1e15, 1e17], [1e5, 1e5])

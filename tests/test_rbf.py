@@ -103,6 +103,7 @@ def test_a_curve_at_each_point(shared, x64):
     near(table.at(named(QUERIES)).integrate([0, 1]), areas)
 
 
+@pytest.mark.slow
 def test_resample_and_explain(x64):
     table = smooth()
     grid = table.resample(x0=3, x1=2, x2=2)

@@ -165,6 +165,7 @@ def test_beside_another_method(other, method, x64):
     near(found, on_grid(VALUES, {list(KNOTS).index(other): rule[method]}))
 
 
+@pytest.mark.slow
 def test_outside_on_a_grid(x64):
     table = tx.from_grid(KNOTS, VALUES, method="spline")
     beyond = {"a": np.array([0.8, 3.1]), "b": np.array([0.5, 1.2]), "c": np.array([-0.1, 0.5])}
@@ -198,6 +199,7 @@ def test_a_ragged_axis_over_shared_knots(x64):
     near(table(a=1, b=1.1, c=0.3), last_first(knots, np.sin(0.4 + np.outer(*knots)), [1.1, 0.3]))
 
 
+@pytest.mark.slow
 def test_interp(x64):
     xp, fp = (tx.Ragged.from_list([row[name] for row in ROWS.values()]) for name in "xy")
     found = tx.interp(0.7, xp, fp, row=np.arange(6), method="spline")
@@ -251,6 +253,7 @@ def test_integrals(dtype):
     near(table.integrate(edges), np.diff(CubicSpline(KNOTS["c"], row).antiderivative()(edges)))
 
 
+@pytest.mark.slow
 def test_integrals_where_far_rows_end(x64):
     table, edges = tx.from_rows(ROWS, ["m", "x"], "y", method="spline"), [0.2, 0.9, 1.2, 1.9]
     knots = np.concatenate([row["x"] for row in ROWS.values()])
@@ -268,6 +271,7 @@ def test_invert(x64):
     near(table.at(c=0.35).invert("values", value), 1.7)
 
 
+@pytest.mark.slow
 def test_an_overshoot_is_met_twice(x64):
     x, y = np.arange(6.0), [0, 0, 0, 1, 1, 1]
     table, roots = curve(x, y, method="spline"), CubicSpline(x, y).solve(1.05, extrapolate=False)
@@ -292,6 +296,7 @@ def test_cross_validate(x64):
     near(curve(x, y, method="spline").cross_validate("x").values, expected, 10)
 
 
+@pytest.mark.slow
 def test_an_aligned_row_keeps_its_own_spline(x64):
     table = tx.from_rows(ROWS, ["m", "x"], method="spline").align("x", by="x", normalize=True)
     near(table(m=0.4, x=1.234)["y"], restarting(*ROWS[0.4].values(), 1.234))
@@ -318,6 +323,7 @@ def test_an_empty_row_leaves_its_neighbours_whole(outside, x64):
     near(found, spline([x[1] / 2] * 2))
 
 
+@pytest.mark.slow
 def test_a_batch_that_goes_in_chunks(x64):
     table = tx.from_grid(KNOTS, VALUES, method="spline")
     a, b = np.linspace(1, 3, 151), np.linspace(0, 1, 131)

@@ -70,6 +70,7 @@ def test_the_stated_error_is_the_true_one(function, ranges, options, budget):
         assert (x.min(), x.max()) == (low, high)
 
 
+@pytest.mark.slow
 def test_dicts_arrays_logs_and_units():
     def model(T, g):
         return {"flux": T ** np.array([1.0, 4.0]), "radius": g * u.km if g < 1 else 1e3 * g * u.m}
@@ -140,6 +141,7 @@ def test_ranges_that_are_refused(ranges):
         tx.tabulate(lambda x: x, ranges)
 
 
+@pytest.mark.slow
 def test_the_cache_pays_for_nothing_twice(tmp_path):
     counted, path = Counted(bump), tmp_path / "calls"
     first = tx.tabulate(counted, RANGES, rtol=1e-2, cache=path)
@@ -170,6 +172,7 @@ def scaled(factor):
     return lambda x, y: factor * bump(x, y)
 
 
+@pytest.mark.slow
 def test_a_cache_of_something_else_is_refused_and_kept(tmp_path):
     path, other = tmp_path / "calls", tmp_path / "notes.txt"
     tx.tabulate(scaled(1), RANGES, rtol=1e-2, cache=path)
@@ -251,6 +254,7 @@ def cutoff_power_law(edges, index, cutoff):
     return cutoff ** (1 - index) * np.diff(gammainc(1 - index, edges / cutoff))
 
 
+@pytest.mark.slow
 def test_a_spectral_code(tmp_path):
     edges, ranges = np.geomspace(0.1, 50, 2001), {"index": (0.1, 0.8), "cutoff": (5, 100)}
     model = tx.astro.tabulate_model(cutoff_power_law, edges, ranges, scale={"cutoff": "log"})

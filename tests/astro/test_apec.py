@@ -48,6 +48,7 @@ def test_abundances_by_name_and_quantities(plasma):
 
 
 @pytest.mark.parametrize("velocity", [None, 3000.0])
+@pytest.mark.slow
 def test_named_elements_beside_the_other_metals(plasma, velocity):
     thirty = np.ones(30)
     thirty[[7, 10, 25]] = 0.4, 2.0, 0.0
@@ -119,6 +120,7 @@ def test_beyond_the_grid(plasma, files):
     assert_close(clamped(EDGES, 9.0, 0.3), apec_files.spectrum(EDGES, 4.0, 0.3))
 
 
+@pytest.mark.slow
 def test_every_gradient_under_vmap_against_finite_differences(plasma):
     weights = np.random.default_rng(1).normal(size=len(EDGES) - 1)
     points = np.array([[0.7, 0.3, 0.1, 3000.0, 2.0], [9.0, 0.3, 0.1, 3000.0, 2.0]])
@@ -134,6 +136,7 @@ def test_every_gradient_under_vmap_against_finite_differences(plasma):
     np.testing.assert_array_equal(outside, 0)
 
 
+@pytest.mark.slow
 def test_second_derivatives_against_finite_differences(plasma):
     edges, point = EDGES[::30], np.array([0.7, 0.3, 0.1, 9000.0])
     weights = np.random.default_rng(1).normal(size=len(edges) - 1)

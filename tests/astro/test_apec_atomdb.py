@@ -53,6 +53,7 @@ def test_other_solar_abundances(shared, x64):
         np.testing.assert_allclose(flux, arrays[f"expected_{number}"], rtol)
 
 
+@pytest.mark.slow
 def test_the_excerpt_gives_what_the_whole_does(shared, x64):
     plasma = tx.astro.read_apec(*EXCERPT)
     edges, case, expected = list(references(shared))[2]

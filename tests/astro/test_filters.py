@@ -45,6 +45,7 @@ def test_matches_speclite(dtype):
     np.testing.assert_allclose(filters(WAVELENGTH, spectra, redshifts), expected, atol=2e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_every_shared_filter_matches_speclite(shared):
     filters = read_filters(shared / "data/curves/filters")
     assert len(filters.names) == 34
@@ -68,6 +69,7 @@ def test_a_library_with_a_group_per_filter(shared):
     np.testing.assert_allclose(filters(WAVELENGTH, blackbody(9000)), expected, atol=2e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_redshift_gradient_of_a_power_law(dtype):
     filters = bundled()
     # f = wavelength**a is seen as (1 + z)**(-1 - a) f.
@@ -80,6 +82,7 @@ def test_a_line_narrower_than_the_curve_s_steps_is_kept(x64, box):
     close(magnitude, [-2.5 * np.log10(4500e-15 / (AB * np.log(1.25)))])
 
 
+@pytest.mark.slow
 def test_a_filter_beyond_the_spectrum_is_nan(box):
     def magnitudes(z):
         return box([4000, 6000], [1e-15, 1e-15], z)[:, 0]

@@ -66,6 +66,7 @@ def test_one_metallicity_may_be_named_or_not(folder):
     assert tracks.attrs["v/vcrit"] == 0.4 and "initial_mass" not in tracks.attrs
 
 
+@pytest.mark.slow
 def test_each_metallicity_has_its_own_masses(folder):
     for mass in (0.5, 1.25, 2.5):
         track(folder / f"poor/{mass}.track.eep", mass, [0, 1, 2], feh=-1)
@@ -211,6 +212,7 @@ def test_ages_too_close_for_float32(tmp_path, scale, step):
         close(read_mist(path).at_age(age, mass=1)["log_L"], 3.5)
 
 
+@pytest.mark.slow
 def test_a_phase_is_never_blended(folder, run):
     for path in folder.iterdir():
         path.write_text(path.read_text().replace("log_L", "phase"))
@@ -235,6 +237,7 @@ def test_damage_is_named(folder):
         read_mist(folder / "absent")
 
 
+@pytest.mark.slow
 def test_the_real_tracks(shared, x64):
     folder = shared / "data/tracks/mist"
     tracks = read_mist(folder)
@@ -252,6 +255,7 @@ def test_the_real_tracks(shared, x64):
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_every_real_track_inverts_in_float32(shared):
     tracks = read_mist(shared / "data/tracks/mist", ["star_age", "log_L"])
     stars = tracks.at(mass=np.geomspace(0.3, 40, 50))
