@@ -67,9 +67,6 @@ class Table(eqx.Module):
     Builders and readers make tables. A subclass may add methods and fields: `MyTable(table)`
     wraps a table without a copy, and every operation then returns a `MyTable`.
 
-    Args:
-        _data: The table to wrap, given by position.
-
     Example:
         >>> t = tx.from_grid({"m": [1, 2], "x": [0, 1, 2]}, [[0, 2, 4], [2, 4, 6]])
         >>> print(t(m=1.5, x=0.5))
