@@ -11,6 +11,7 @@ from jax import Array
 from tabulax._base.arrays import is_traced, to_device
 from tabulax._base.compiled import compiled
 from tabulax._base.errors import TableError, listing
+from tabulax._base.fusion import all_true
 from tabulax._base.named_dims import dims_of, paired_dims
 from tabulax._base.precision import cast, float_dtype
 from tabulax._base.types import ArrayLike
@@ -274,7 +275,7 @@ def _evaluate(model: TableModel, edges: Array, point: Any, *scalars: Array) -> A
             binned = _totals(model, spectrum, rest) / (1 + redshift)
         else:
             binned = _factors(model, spectrum, rest)
-        valid &= (rest[1:] >= rest[:-1]).all()
+        valid &= all_true(rest[1:] >= rest[:-1])
         return jnp.where(valid, norm * binned, jnp.nan)
 
     return over_batch(one, [], [*scalars, *point])
@@ -289,7 +290,7 @@ def _spectrum(model: TableModel, point: dict[str, Array]) -> tuple[Array, Array]
         below = value < knot
         queries[name] = jnp.where(below, knot * 2 ** (jnp.where(below, value, 0) / knot - 1), value)
     spectra = model._spectra(queries)
-    valid = ~jnp.isnan(spectra).all()
+    valid = ~all_true(jnp.isnan(spectra).ravel())
     base, *additions = jnp.where(valid, spectra, 0).reshape(-1, len(model.edges) - 1)
     terms = (point[name] * term for name, term in zip(model._additional, additions, strict=True))
     return sum(terms, base), valid
