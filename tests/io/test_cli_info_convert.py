@@ -140,3 +140,12 @@ def test_info_names_the_reader_of_a_standard_file(name, reader, capsys):
     output = run(capsys, "info", next((Path(__file__).parents[2] / "data").glob(name)))[1]
     assert f"tx.astro.{reader}(" in output
     assert reader == "read_apec" or suggested(output) is not None
+
+
+@pytest.mark.parametrize("labels", [[b"814", b"606"], [2**60 + 1, 2**60 + 2]])
+def test_convert_selects_labels_that_look_like_numbers(labels, tmp_path, capsys):
+    path = write_h5(tmp_path / "a", band=np.repeat(labels, 2), x=[0.0, 1] * 2, y=[1.0, 2, 3, 4])
+    flags = "--axes", "band", "x", "--method", "band=exact", "--select", f"band={int(labels[0])}"
+    assert run(capsys, "convert", path, tmp_path / "b.h5", *flags)[0] == 0
+    with jax.enable_x64(True):
+        assert tx.load(tmp_path / "b.h5").values["y"].tolist() == [[1, 2]]

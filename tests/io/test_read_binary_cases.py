@@ -300,8 +300,7 @@ def test_starts_out_of_order_are_not_overruled_by_counts(tmp_path):
     path = write_h5(
         tmp_path / "a", m=M, x=np.arange(6.0), y=np.arange(6.0), starts=[2, 4, 0], counts=[2] * 3
     )
-    with pytest.raises(tx.TableError, match="disagree"):
-        tx.read(path, ["m", "x"], "y")
+    same(tx.read(path, ["m", "x"], "y").values, [2, 3, 4, 5, 0, 1])
 
 
 def test_the_unit_of_a_fits_keyword(tmp_path):

@@ -245,3 +245,116 @@ def test_max_bytes_counts_the_holes(tmp_path):
     path = write_h5(tmp_path / "a", a=diagonal, b=diagonal, y=diagonal)
     with pytest.raises(tx.TableError, match="max_bytes"):
         tx.read(path, ["a", "b"], "y", missing="hole", max_bytes=2e7)
+
+
+def rows_found(path, axis="m"):
+    columns = tx.read_columns(path)
+    return tx.read(path, [axis, "x"], "y")(**{axis: np.sort(columns[axis]), "x": 1.0}).tolist()
+
+
+@pytest.mark.parametrize(
+    ("names", "index"),
+    [
+        (["tracks/3", "tracks/1", "tracks/2"], {"track": [3, 1, 2]}),
+        (["run_3", "run_1", "run_2"], {"run": [b"3", b"1", b"2"]}),
+        (["run_3", "run_1", "run_2"], {"file": [b"out/run_3.dat", b"run_1.dat", b"run_2.dat"]}),
+        (["M0p75", "M0p8", "M0p9"], {"M": [0.75, 0.8, 0.9]}),
+    ],
+)
+def test_an_index_is_followed_however_it_spells_the_groups(tmp_path, names, index):
+    assert rows_found(indexed_groups(tmp_path, names, m=X, **index)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("names", "index"),
+    [
+        (["run_2", "run_3", "run_4"], {"logg": [4.0, 3, 2]}),
+        (["3", "1", "2"], {"Z": [3, 1, 2]}),
+        (["z004", "z008", "z02"], {"Z": [0.004, 0.008, 0.02]}),
+        (["M120", "M100", "M080"], {"mass": [1.2, 1, 0.8]}),
+    ],
+)
+def test_numbers_in_names_that_allow_two_orders_are_refused(tmp_path, names, index):
+    with pytest.raises(tx.TableError, match="rows=False"):
+        tx.read(indexed_groups(tmp_path, names, m=X, **index), ["m", "x"], "y")
+
+
+def test_an_index_is_paired_by_what_the_groups_repeat(tmp_path):
+    path = indexed_groups(tmp_path, ["t1", "t0", "t2"], m=X, mass=Y)
+    with h5py.File(path, "a") as file:
+        for name, mass in zip(["t1", "t0", "t2"], Y, strict=True):
+            file[name].attrs["mass"] = mass
+    assert rows_found(path) == [0, 1, 2]
+    with h5py.File(path, "a") as file:
+        file["mass"][...] = Y * 2
+    with pytest.raises(tx.TableError, match="'mass' seems to name"):
+        tx.read(path, ["m", "x"], "y")
+
+
+PAIRS = [("offset", "length"), ("TrackOffset", "TrackLen"), ("start_index", "npts")]
+
+
+@pytest.mark.parametrize("base", [0, 1])
+@pytest.mark.parametrize(("start", "count"), [*PAIRS, ("x_start", "x_count")])
+def test_starts_and_counts_place_rows_in_any_order(tmp_path, start, count, base):
+    marks = {start: np.array([2, 0]) + base, count: [3, 2]}
+    x, y = [0.0, 1, 0, 1, 2], [20.0, 21, 10, 11, 12]
+    path = write_h5(tmp_path / "a", m=X[:2], x=x, y=y, **marks)
+    table = tx.read(path, ["m", "x"], "y")
+    assert table.knots("x").lengths.tolist() == [3, 2]
+    assert table.values.tolist() == [10, 11, 12, 20, 21]
+    assert [row.tolist() for row in tx.read_columns(path)["y"]] == [[10, 11, 12], [20, 21]]
+
+
+@pytest.mark.parametrize(
+    ("start", "starts", "count"),
+    [*((a, [0, 4], b) for a, b in PAIRS), ("offsets", [0, 4], "n"), ("ptr", [0, 4, 8], "counts")],
+)
+def test_gaps_between_rows_are_left_out_once_confirmed(tmp_path, start, starts, count):
+    x, y = [1.0, 2, 3, 0] * 2, [10.0, 11, 12, 0, 20, 21, 22, 0]
+    path = write_h5(tmp_path / "a", m=X[:2], x=x, y=y, **{start: starts, count: [3, 3]})
+    with pytest.raises(tx.TableError, match=f"disagree.*rows='{count}'"):
+        tx.read(path, ["m", "x"], "y")
+    assert tx.read(path, ["m", "x"], "y", rows=count).values.tolist() == [y[:3], y[4:7]]
+    assert tx.read(path, ["m", "x"], "y", rows=start).values.size == 8
+
+
+def test_starts_beside_the_last_elements(tmp_path):
+    path = write_h5(tmp_path / "a", m=X[:2], start=[0, 3], end=[2, 4], x=[*X, *X[:2]], y=[1.0] * 5)
+    assert tx.read(path, ["m", "x"], "y").knots("x").lengths.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "fill", "lengths"),
+    [
+        (
+            {"nlayers": [2, 3], "x": [[2.0, 1, 0], [3, 2, 1]], "y": [[5.0, 6, 0], [3, 2, 4]]},
+            None,
+            [2, 3],
+        ),
+        ({"npts": [2, 3], "x": X, "y": [[5.0, 6, 0], [3, 2, 1]]}, None, [2, 3]),
+        ({"x": [[0.0, 1, 2], [0, 0, 0]], "y": [[5.0, 6, 7], [3, 0, 0]]}, 0, [3, 1]),
+        ({"x": [[2.0, 1, 0], [3, 2, 1]], "y": [[5.0, 4, 0], [3, 9, 1]]}, 0, [2, 3]),
+    ],
+)
+def test_read_and_read_columns_cut_the_same_padding(tmp_path, arrays, fill, lengths):
+    path = write_h5(tmp_path / "a", m=X[:2], **arrays)
+    assert tx.read(path, ["m", "x"], "y", fill=fill).knots("x").lengths.tolist() == lengths
+    assert tx.read_columns(path, fill=fill)["y"].lengths.tolist() == lengths
+
+
+def test_a_quantum_number_cuts_no_row_of_a_grid(tmp_path):
+    path = write_h5(tmp_path / "a", m=X[:2], n=[2, 3], x=X, y=[[5.0, 6, 0], [3, 2, 1]])
+    assert tx.read(path, ["m", "x"], "y").values.tolist() == [[5, 6, 0], [3, 2, 1]]
+
+
+def test_the_parts_own_numbers_are_joined_in_one_unit(tmp_path):
+    hdus = [table_hdu(f"T{k}", x=("D", X), y=("D", Y)) for k in range(2)]
+    hdus[0].header["AGE"], hdus[1].header["AGE"] = (500.0, "[Myr] age"), (1.0, "[Gyr] age")
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(tmp_path / "b")
+    with h5py.File(indexed_groups(tmp_path, ["t0", "t1"]), "a") as file:
+        for name, age, unit in (("t0", 500.0, "Myr"), ("t1", 1.0, "Gyr")):
+            file.create_dataset(f"{name}/AGE", data=age).attrs["units"] = unit
+    for name in "ab":
+        columns = tx.read_columns(tmp_path / name)
+        assert (columns["AGE"].tolist(), columns.units["AGE"]) == ([500, 1000], "Myr")

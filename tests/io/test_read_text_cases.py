@@ -326,3 +326,129 @@ def test_max_bytes_counts_a_column_of_settings(file):
     path = file("# s = a\nx y\n" + "1 2\n" * 2000 + "# s = " + "b" * 3000 + "\n1 2\n")
     with pytest.raises(tx.TableError, match="max_bytes"):
         tx.read_columns(path, max_bytes=2e7)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "masses"),
+    [
+        ("mass = 1\n# core mass = 0.2", "mass = 2\n# core mass = 0.5", [1, 2]),
+        ("Track 1 mass = 1", "Track 2 mass = 2", [1, 2]),
+        ("mass = 1", "mass 5 was dropped", [1, 1]),
+        ("mass=1,z=4", "mass=2,z=4", [1, 2]),
+        ("mass = 0,125", "mass = 0,5", [0.125, 0.5]),
+        ("mass = 500 Myr", "mass = 1 Gyrs", [500, 1000]),
+        ("mass = 1 km s-1", "mass = 2000 m/s", [1, 2]),
+        (f"mass = {2**60}", f"mass = {2**60 + 1}", [str(2**60), str(2**60 + 1)]),
+    ],
+)
+def test_a_setting_changes_only_under_its_own_name(file, first, second, masses):
+    columns = tx.read_columns(file(f"# {first}\n# x y\n1 2.5\n# {second}\n2 3.5\n"))
+    assert np.broadcast_to(columns.get("mass", columns.attrs.get("mass")), 2).tolist() == masses
+
+
+def test_a_setting_with_a_decimal_comma(file):
+    path = file("# mass = 1,250\nx;y\n1;2,5\n# mass = 2,5\n2;3,5\n")
+    assert lists(path, decimal=",")["mass"] == [1.25, 2.5]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# age = 1 Gyr\n# x y\n1 2.5\n# log age = 9.3\n2 3.5\n",
+        "# age = 500\n# x y\n1 2.5\n# age = 1 Gyr\n2 3.5\n",
+        "# age lum teff\n1 2.5 3\n2 3 4\n# time radius mass\n4 1 1\n",
+        "name,flux\nA,1.5\nB,0.5\nEta Car\n",
+        "name,flux\nEta Car\nA,1.5\nB,0.5\n",
+        "name flux err\nA 1.5 1\nB 0.5 1\nC INDEF\n",
+        "# name flux\nA <0.1\nB 0.5\nC 0.7\n",
+        "wave flux ratio\nnm Jy\n1000 2.5 1\n2000 3.5 1\n",
+    ],
+)
+def test_a_line_that_may_matter_is_not_passed_over(file, content):
+    with pytest.raises(tx.TableError, match="skip="):
+        tx.read_columns(file(content))
+
+
+@pytest.mark.parametrize(
+    ("head", "names"),
+    [("", ["n", "f"]), ("Star name,V mag\n", None), ("band,flux\n", None), ("# n,f\n", None)],
+)
+def test_a_first_record_that_holds_a_fill_word_is_a_record(file, head, names):
+    columns = tx.read_columns(file(f"{head}V,nd\nB,0.5\nR,0.7\n"), fill="nd", names=names)
+    labels, flux = columns.values()
+    assert labels.tolist() == ["V", "B", "R"]
+    np.testing.assert_array_equal(flux, [np.nan, 0.5, 0.7])
+
+
+@pytest.mark.parametrize("names", [None, ["n", "f"]])
+def test_a_first_record_that_holds_another_word_is_no_header(file, names):
+    with pytest.raises(tx.TableError, match="header=1"):
+        tx.read_columns(file("Star name,V mag\nVega,INDEF\nDeneb,0.5\nRigel,0.7\n"), names=names)
+
+
+@pytest.mark.parametrize(
+    ("head", "units"),
+    [
+        ("a,b,c\n[nm],[Jy],mag", ["nm", "Jy", "mag"]),
+        ("a,b,c\n[nm],[Jy],1/s", ["nm", "Jy", "1/s"]),
+        ("a,b,c\nK,[cm/s2],mag", ["K", "dex(cm/s2)", "mag"]),
+        ("# VizieR Astronomical Server\na,b,c\n[K],[cm/s2],mag", ["dex(K)", "dex(cm/s2)", "mag"]),
+        ("a,b,c\n%,nm,Jy", ["%", "nm", "Jy"]),
+        ("a,b,c\nnm,1,K", ["nm", None, "K"]),
+        ("a,b,c\n(1),(2),(3)\n(nm),(Jy),(K)", ["nm", "Jy", "K"]),
+        ("# a,b,c\n# [nm],[Jy],[K]", ["nm", "Jy", "K"]),
+        ("logage[yr],logmass[Msun],logit[s]", ["dex(yr)", "dex(Msun)", "s"]),
+    ],
+)
+def test_rows_of_units(file, head, units):
+    columns = tx.read_columns(file(f"{head}\n500,2.5,1.5\n600,3.5,2.5\n"))
+    assert [columns.units.get(name) for name in columns] == units
+
+
+def test_new_names_keep_the_units(file):
+    assert tx.read_columns(file("x[nm] y\n1 2.5\n2 3.5\n"), names=["a", "b"]).units == {"a": "nm"}
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [("r R", "R r"), ("r q", "Columns: q, r"), ("Columns: r, q", "q r")]
+)
+def test_a_later_header_in_another_order(file, first, later):
+    assert lists(file(f"# {first}\n1.5 20\n# {later}\n30 2.5\n"))["r"] == [1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('"x" "y"\n"1" 1.5 2\n"2" 2.5 3\n', {"col1": [1, 2], "x": [1.5, 2.5], "y": [2, 3]}),
+        ("; x y\n1.5 2\n2.5 3\n", {"x": [1.5, 2.5], "y": [2, 3]}),
+        (";x y\n1.5 2\n2.5 3\n", {"x": [1.5, 2.5], "y": [2, 3]}),
+        ("x,y\n0235+164,0.5\n1226-023,1.5\n", {"x": ["0235+164", "1226-023"], "y": [0.5, 1.5]}),
+    ],
+)
+def test_files_from_r_and_idl_and_names_of_quasars(file, content, expected):
+    assert lists(file(content)) == expected
+
+
+@pytest.mark.parametrize(("gap", "fill"), [("NaN", None), ("-999", -999), ("", None)])
+def test_long_identifiers_stay_exact_beside_a_gap(tmp_path, gap, fill):
+    ids = [str(2**61 + k) for k in range(4)]
+    (tmp_path / "a").write_text(f"id,x\n{ids[0]},1.5\n{gap},2.5\n{ids[1]},3.5\n")
+    (tmp_path / "b").write_text(f"id,x\n{ids[2]},1.5\n{ids[3]},2.5\n")
+    found = tx.read_columns([tmp_path / "a", tmp_path / "b"], fill=fill)["id"].values
+    assert found.tolist() == [ids[0], gap, *ids[1:]]
+
+
+def test_long_identifiers_stay_exact_beside_a_masked_cell(tmp_path):
+    ids = np.ma.array([2**61, 0, 2**61 + 1], mask=[False, True, False])
+    Table({"id": ids, "x": [1, 2, 3]}).write(tmp_path / "a.ecsv")
+    assert lists(tmp_path / "a.ecsv")["id"] == [str(2**61), "", str(2**61 + 1)]
+
+
+def test_a_bad_line_in_one_file_costs_the_others_no_record(tmp_path):
+    sound, bad = paths = [tmp_path / "a", tmp_path / "b"]
+    sound.write_text("x y\n1 2.5\n2 3\n3 4\n")
+    bad.write_text("x y\n1 2.5\n2\n3 4\n")
+    with pytest.raises(tx.TableError, match=r"skip=\{path: \[3\]\}"):
+        tx.read(paths, ["file", "x"], "y", skip=[3])
+    table = tx.read(paths, ["file", "x"], "y", skip={str(bad): [3]}, header={sound: 1})
+    assert table.knots("x").lengths.tolist() == [3, 2]

@@ -60,6 +60,8 @@ def _skip(text: str) -> int | list[int]:
 
 
 def number_or_word(text: str) -> float | str:
+    if re.fullmatch(r"-?\d{1,19}", text):  # a label, which a float could round or respell
+        return int(text)
     try:
         return float(text)
     except ValueError:

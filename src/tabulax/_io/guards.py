@@ -43,7 +43,7 @@ class MemoryLimit:
             raise TooBig(
                 f"{what} would bring the size read to {self._spent + size:,} bytes, from "
                 f"{self._on_disk:,} on disk; the limit is {limit:,.0f}. If the file is sound, use "
-                "max_bytes= to raise the limit, or select= to read less"
+                "max_bytes= to raise the limit, or read less with select= where the call takes it"
             )
 
     def check_work(self, size: int, what: str) -> None:

@@ -1,7 +1,7 @@
 """What a column's name says about the rows that it may mark."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -51,11 +51,32 @@ def is_general(marker: str) -> bool:
     return kind_of(marker) is not None and not _stems(marker)
 
 
+def is_plain(marker: str) -> bool:
+    """Tell a marker's name from one such as `n`, which is as likely to name a quantity."""
+    return not set(words_of(marker)) <= _COMMON
+
+
+def may_count(name: str) -> bool:
+    return kind_of(name) == "counts" or name.startswith(("n", "N"))
+
+
+def pairs_of(names: Collection[str]) -> list[tuple[str, str]]:
+    """Give the starts and the counts that are named alike, as `x_start` and `x_count` are."""
+    return [
+        (first, counter)
+        for first in names
+        if kind_of(first) in ("offsets", "starts")
+        for counter in names
+        if kind_of(counter) == "counts"
+        if _stems(first) == _stems(counter) or is_general(first) or is_general(counter)
+    ]
+
+
 def declares_rows(marker: str, name: str) -> bool:
     """Tell whether a name can mean only that it marks the rows of a column."""
     words = words_of(marker)
     if is_general(marker):
-        return not set(words) <= _COMMON
+        return is_plain(marker)
     return is_about(marker, name) or bool(words and words[-1] in _PLAIN)
 
 

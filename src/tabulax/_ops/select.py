@@ -129,7 +129,7 @@ def _key_range(axis: HostKnots, low: float, high: float) -> tuple[float, float]:
 def check_met(axis: HostKnots, wanted: Any, unit: str | None) -> None:
     """Refuse a label that the axis lacks, or a range that lies beyond it."""
     if axis.labels is not None:
-        check_names(_what(axis), np.ravel(wanted).tolist(), axis.labels)
+        check_names(_what(axis), [*map(str, np.ravel(wanted).tolist())], axis.labels)
     elif _is_by_label(axis, wanted):
         labels, matches = _matches(axis, wanted, unit)
         absent = labels[~matches.any(axis=0)]
@@ -157,7 +157,7 @@ def _matches(axis: HostKnots, wanted: Any, unit: str | None) -> tuple[np.ndarray
     """The labels asked for, and which knots are each of them."""
     if axis.labels is not None:
         positions = {label: position for position, label in enumerate(axis.labels)}
-        labels = np.array([positions.get(name, -1) for name in np.ravel(wanted).tolist()], int)
+        labels = np.array([positions.get(str(name), -1) for name in np.ravel(wanted).tolist()], int)
     else:
         labels = _like_knots(axis, np.ravel(in_unit(wanted, unit, _what(axis))))
     return labels, np.abs(axis.knots[:, None] - labels) <= _rounding(axis, labels)

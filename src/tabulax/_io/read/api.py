@@ -8,7 +8,7 @@ import numpy as np
 from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError, listing
 from tabulax._base.progress import progress
-from tabulax._base.types import ArrayLike, Paths
+from tabulax._base.types import ArrayLike, PathLike, Paths
 from tabulax._build import from_columns, from_grid
 from tabulax._io.formats import as_path
 from tabulax._io.guards import error_context
@@ -37,8 +37,8 @@ def read(
     part: str | int | None = None,
     rows: str | tuple[str, str] | bool | None = None,
     names: Sequence[str] | None = None,
-    skip: int | Sequence[int] | None = None,
-    header: int | None = None,
+    skip: int | Sequence[int] | Mapping[PathLike, Any] | None = None,
+    header: int | Mapping[PathLike, int] | None = None,
     decimal: str | None = None,
     fill: ArrayLike | None = None,
     max_bytes: float | None = None,
@@ -66,7 +66,8 @@ def read(
             arrays whole, and confirms an order of axes or parts that the file does not state.
         names: The column names of a text file, if it has no header or to replace it.
         skip: How many lines to drop from the top of a text file, or a list of line numbers,
-            from 1. `skip=0` confirms that an ambiguous first line is a record.
+            from 1. `skip=0` confirms that an ambiguous first line is a record. For files that
+            differ, this and `header` may be mappings by path.
         header: The number of the line that names a text file's columns, from 1.
         decimal: A text file's decimal mark, `"."` or `","`. The other then marks thousands.
         fill: A value, or several, that stands for a missing number or for padding.
@@ -113,8 +114,8 @@ def read_columns(
     part: str | int | None = None,
     rows: str | tuple[str, str] | bool | None = None,
     names: Sequence[str] | None = None,
-    skip: int | Sequence[int] | None = None,
-    header: int | None = None,
+    skip: int | Sequence[int] | Mapping[PathLike, Any] | None = None,
+    header: int | Mapping[PathLike, int] | None = None,
     decimal: str | None = None,
     fill: ArrayLike | None = None,
     max_bytes: float | None = None,
@@ -159,6 +160,7 @@ def read_columns(
             raise TableError(f"{path}: it names {listing(columns)}, but holds no records")
         return columns
     paths, keys = listed(path)
+    request = request.for_files(len(paths))
     parts = [(str(one), as_one_row(columns_of(one))) for one in progress(paths, "reading files")]
     joined = stack(parts, Columns({PART_NAME: np.array(keys or labels_of(paths))}))
     warn_of_partial(parts, joined)

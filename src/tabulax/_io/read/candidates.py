@@ -3,7 +3,7 @@
 A marker is taken if its name declares it, or if the knots bear it out. Else the user must choose.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError, listing
 from tabulax._base.offsets import offsets_of, row_of_each, spans
 from tabulax._io.guards import error_context
-from tabulax._io.markers import declares_rows, is_about, is_general, kind_of
+from tabulax._io.markers import declares_rows, is_about, is_general, is_plain, kind_of, pairs_of
 from tabulax._io.names import absent, match, scalar_attr
-from tabulax._io.read.rows import split, whole_numbers
+from tabulax._io.read.rows import gathered, split, whole_numbers
 from tabulax._io.slots import Slots
 from tabulax._io.tree import Field, Node
 
@@ -63,6 +63,8 @@ def mark_rows(root: Node, rows: str | bool | None) -> None:
     if rows is not False:
         _fold_groups(root)
         for node in root.walk():
+            for pair in pairs_of(markers(node.fields, None)):
+                _pack_rows(root, node, *pair, rows)
             for name, field in node.fields.items():
                 if field.ragged:
                     node.fields[name] = _cut_to_counts(name, field, node.fields, rows)
@@ -95,6 +97,45 @@ def _fold_groups(node: Node) -> None:
         aliases = (f"{name}/{content[0]}",)
         node.fields[name] = split(flat, found.offsets).derive(unit=unit, aliases=aliases)
     node.children = kept
+
+
+def _pack_rows(root: Node, node: Node, first: str, counter: str, rows: str | bool | None) -> None:
+    """Lay rows end to end, if their starts and counts put them out of order or leave gaps."""
+    start, count = node.fields[first], node.fields[counter]
+    if rows not in (None, counter) or not (start.is_vector and count.is_vector):
+        return
+    if start.shape[0] - count.shape[0] not in (0, 1) or not count.shape[0]:
+        return
+    starts, counts = start.read()[: count.shape[0]], count.read()
+    if not (starts.min() in (0, 1) and counts.min() >= 0):
+        return
+    starts, counts = whole_numbers(starts - starts.min(), first), whole_numbers(counts, counter)
+    packed, ends = offsets_of(counts), starts + counts
+    order = np.lexsort((counts, starts))
+    if (starts == packed[:-1]).all() or (starts[order][1:] < ends[order][:-1]).any():
+        return
+    for homes in ([node], root.walk()):
+        flat = [
+            (home, name, field)
+            for home in homes
+            for name, field in home.fields.items()
+            if field.shape[:1] >= (ends.max(),) and field.shape[0] != len(counts)
+            if field is not start and not field.ragged
+        ]
+        if flat:
+            break
+    size = min((field.shape[0] for *_, field in flat), default=0)
+    if not size or (rows is None and start.shape != count.shape and not is_plain(counter)):
+        return
+    if rows is None and packed[-1] < size:
+        raise Ambiguous(
+            f"{first!r} and {counter!r} disagree about the rows: pass rows={counter!r} to leave "
+            f"out the values between those that it counts, or rows={first!r} to keep them"
+        )
+    for home, name, field in flat:
+        if field.shape[0] == size:
+            home.fields[name] = gathered(field, spans(starts, counts))
+    node.fields[first] = Field.holding(packed[: start.shape[0]], dims=start.dims)
 
 
 def _cut_to_counts(name: str, field: Field, fields: Mapping[str, Field], rows: Any) -> Field:
@@ -178,13 +219,17 @@ def flat_rows(
         names = listing([first.marker, rivals[0].marker])
         raise Ambiguous(f"any of {names} could mark the rows: choose one with rows=")
     gaps = [marker for marker in faults if is_general(marker) and declared]
+    gaps = [marker for marker in gaps if not _are_last_elements(marks[marker].read(), first)]
     if gaps and "starts" in (first.kind, kind_of(gaps[0])):
         raise TableError(
-            f"{first.marker!r} and {gaps[0]!r} disagree about the rows ({faults[gaps[0]]}). Rows "
-            f"with gaps, or out of order, are not read; if these are neither, pass "
-            f"rows={first.marker!r}"
+            f"{first.marker!r} and {gaps[0]!r} disagree about the rows ({faults[gaps[0]]}): pass "
+            f"rows={first.marker!r} to go by that alone"
         )
     return first
+
+
+def _are_last_elements(marks: np.ndarray, found: Candidate) -> bool:
+    return np.array_equal(marks, found.offsets[1:] - 1)
 
 
 def _fitting(
@@ -270,6 +315,22 @@ def count_of(name: str, padded: Field, marks: Mapping[str, Field], chosen: bool)
     return next(iter(proven.values()), None)
 
 
+def count_shown_by(arrays: Sequence[Field], marks: Mapping[str, Field]) -> str | None:
+    """Find a count beyond which each array holds one number, and just where that begins."""
+    for marker, mark in marks.items():
+        counts, width = mark.read(), arrays[0].shape[1]
+        cut = np.flatnonzero(counts < width)
+        if not len(cut) or counts.min() < 0 or counts.max() > width:
+            continue
+        beyond = np.arange(width) >= counts[cut, None]
+        blocks = [array.read((cut,)) for array in arrays]
+        is_filled = all(np.ptp(block[beyond].astype(float)) == 0 for block in blocks)
+        ends = (lengths_before(block, block[beyond][0]) for block in blocks if block.ndim == 2)
+        if is_filled and any((own == counts[cut]).all() for own in ends):
+            return marker
+    return None
+
+
 def _is_padding(padded: Field, counts: np.ndarray, declared: bool, named: bool) -> bool:
     """Tell whether what lies beyond the counts is padding, rather than more knots."""
     width = padded.shape[1]
@@ -305,22 +366,24 @@ def check_counts(counts: np.ndarray, marker: str, name: str, width: int) -> np.n
 def lengths_before(padded: np.ndarray, filler: Any) -> np.ndarray:
     """Give each row's length without the run of `filler` that ends it."""
     used = padded == padded if filler != filler else padded != filler
-    return (used * np.arange(1, padded.shape[1] + 1, dtype=np.int32)).max(axis=1, initial=0)
+    if not used.size:
+        return np.zeros(len(used), np.int64)
+    return np.where(used.any(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1), 0)
 
 
 def filled_lengths(knots: np.ndarray, fillers: Iterable[Any], storage_fill: Any) -> np.ndarray:
     """Give the lengths of rows that end in NaN, in a filler, or in unwritten storage."""
     if knots.dtype.kind not in "iuf":
         return lengths_before(knots, "")
-    fillers = [np.nan, *(filler for filler in fillers if not isinstance(filler, str))]
+    fillers = [filler for filler in fillers if not isinstance(filler, str)]
     if storage_fill is not None and _seems_padded(knots, storage_fill).any():
         others = knots[knots != storage_fill]
         if (others > storage_fill).all() or (others < storage_fill).all():
             fillers.append(storage_fill)
-    used = np.where(
-        np.isin(knots, np.array(fillers).astype(np.result_type(knots, 1.0))), np.nan, knots
-    )
-    return lengths_before(used, np.nan)
+    unused = np.isnan(knots)
+    for filler in np.array(fillers).astype(np.result_type(knots, 1.0)):
+        unused |= knots == filler
+    return lengths_before(unused, True)
 
 
 def with_knots_at_zero(
@@ -332,7 +395,7 @@ def with_knots_at_zero(
     rows, width, knots = np.arange(len(knots)), knots.shape[1], knots.astype(float)
     steps = np.diff(knots, axis=1)[np.arange(1, width) < lengths[:, None]]
     last, following = knots[rows, lengths - 1], knots[rows, np.minimum(lengths, width - 1)]
-    runs_on = (following == 0) & (last * np.nansum(np.sign(steps)) < 0)
+    runs_on = (following == 0) & ((last * np.nansum(np.sign(steps)) < 0) | (lengths == 0))
     if not runs_on.any():
         return lengths
     longest = np.max([lengths, *(filled_lengths(own, fillers, None) for own in values)], axis=0)

@@ -1,14 +1,14 @@
 """The ragged arrays of the CF conventions: contiguous, indexed, and both nested to any depth."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_of_each
 from tabulax._io.markers import CF_MARKS
-from tabulax._io.read.rows import split, whole_numbers
+from tabulax._io.read.rows import gathered, split, whole_numbers
 from tabulax._io.tree import Field, plain_attrs
 
 
@@ -74,19 +74,7 @@ def as_rows_of(leaf: str, field: Field, nestings: Mapping[str, Nesting]) -> Fiel
         return field
     # Records that belong to no outer row are unwritten space, and are left out.
     kept, owners = _owners(chain, nestings)
-    positions = owners.get(dim, kept)
-
-    def load(rows: np.ndarray | None, *rest: Any) -> object:
-        own, order = np.unique(positions if rows is None else positions[rows], return_inverse=True)
-        return field.load(own, *rest)[order]
-
-    return field.derive(
-        shape=(len(kept), *field.shape[1:]),
-        load=load,
-        dims=(records, *field.dims[1:]),
-        coords={},
-        chunks=(),
-    )
+    return gathered(field, owners.get(dim, kept)).derive(dims=(records, *field.dims[1:]))
 
 
 def _owners(chain: list[str], nestings: Mapping[str, Nesting]) -> tuple[np.ndarray, dict]:

@@ -10,12 +10,13 @@ from tabulax._base.errors import TableError
 from tabulax._base.progress import progress
 from tabulax._io.formats.arrays import blank
 from tabulax._io.guards import TooBig, error_context
-from tabulax._io.markers import is_about, kind_of
-from tabulax._io.names import scalar_attr, short_names
+from tabulax._io.markers import is_about, kind_of, may_count
+from tabulax._io.names import short_names
 from tabulax._io.read import candidates, cf, rows
 from tabulax._io.read.index_table import index_order
 from tabulax._io.read.join import as_one_row, stack
 from tabulax._io.read.request import Request
+from tabulax._io.read.resolve import in_first_unit, keyword
 from tabulax._io.tree import Columns, Field, Node, plain_attrs
 
 PART_NAME = "part"
@@ -112,7 +113,7 @@ def _with_padded_rows(
     """Cut arrays of one shape to a count, or to where they all end unless that is a grid's hole."""
     chosen = isinstance(request.rows, str)
     marks = candidates.markers(fields, request.rows)
-    marks = {n: f for n, f in marks.items() if chosen or kind_of(n) or n[0] in "nN"}
+    marks = {n: f for n, f in marks.items() if chosen or kind_of(n) or may_count(n)}
     groups: dict[tuple, dict[str, Field]] = defaultdict(dict)
     for name, field in fields.items():
         if len(field.shape) > 1 and field.numeric:
@@ -153,7 +154,12 @@ def _filled_lengths(
     along = [f for f in fields.values() if f.shape == (width,) and f.dim(0) in (dim, None)]
     gridded = len(along) > (dim is None and count == width)
     features = any(key.lower().replace("_", "") == "featuretype" for key in attrs)
-    knots = [f for f in matrices if ((f.read()[:, 1:] >= f.read()[:, :-1]) | padding[:, 1:]).all()]
+    knots = [
+        field
+        for field in matrices
+        for follows in (np.greater_equal, np.less)
+        if (follows(field.read()[:, 1:], field.read()[:, :-1]) | padding[:, 1:]).all()
+    ]
     if padding.any():
         return lengths if features or (knots and not gridded) else None
     unused_fill = any(f.storage_fill is not None and f.storage_fill < f.read().min() for f in knots)
@@ -174,29 +180,27 @@ def _is_index(node: Node, parts: list[Node], request: Request) -> bool:
 
 def _joined(nodes: list[Node], index: list[Node], request: Request) -> Columns:
     """Alike parts as rows, beside their names, their attributes that differ, and their index."""
-    parts, scalars = [], defaultdict(list)
-    outer, units = {PART_NAME: np.array([node.path for node in nodes])}, {}
+    parts, scalars = [], defaultdict[str, list](list)
+    outer = Columns({PART_NAME: np.array([node.path for node in nodes])})
     for node in progress(nodes, "reading parts"):
         with error_context(node.path):
             columns = node_columns(node, request)
         for name in [name for name, field in node.fields.items() if not field.shape]:
-            scalars[name].append(columns.pop(name))
+            scalars[name].append((columns.pop(name).item(), columns.units.pop(name, None)))
         parts.append((node.path, as_one_row(columns)))
-    outer |= {name: np.array(values) for name, values in scalars.items()}
-    attrs = [plain_attrs(node.attrs) for node in nodes]
-    for key in attrs[0].keys() - nodes[0].fields.keys():
-        values = [scalar_attr(key, {key: own.get(key)}) for own in attrs]
-        if None not in values and len(set(values)) > 1:
-            outer[key] = np.array(values)
+    for key in plain_attrs(nodes[0].attrs).keys() - nodes[0].fields.keys():
+        stated = [keyword(key, node.attrs) for node in nodes]
+        if None not in stated and len(set(stated)) > 1:
+            scalars[key] = stated
+    for name, stated in sorted(scalars.items()):
+        outer.add(name, *in_first_unit(name, stated))
     for node in index:
         table = node_columns(node, request)
         order = index_order(node, nodes, confirmed=True)
         for name, data in table.items():
-            outer[node.path_of(name) if name in nodes[0].fields else name] = data[order]
-        units = table.units
-    joined = stack(parts, Columns(sorted(outer.items())))
-    joined.units |= {name: unit for name, unit in units.items() if name in outer}
-    return joined
+            own = node.path_of(name) if name in nodes[0].fields else name
+            outer.add(own, data[order], table.units.get(name))
+    return stack(parts, outer.only(sorted(outer)))
 
 
 def _merged(found: list[tuple[str, Columns]]) -> Columns:

@@ -25,7 +25,7 @@ from tabulax._io.tree import Columns, Node, natural_order
 def open_file(path: Any, request: Request) -> Iterator[tuple[Node, str]]:
     """Give the part of a file's tree that a request is for, and the name of its format."""
     with open_source(path, request.limit) as source:
-        root = source.tree(request.text)
+        root = source.tree(request.text_for(source.path))
         root = root if request.part is None else _narrowed(root, request.part)
         refused = [
             f"{n.path_of(name)!r} {why}" for n in root.walk() for name, why in n.refused.items()
@@ -84,6 +84,7 @@ def labels_of(paths: list[Path]) -> list[str]:
 
 def read_files(files: Any, request: Request) -> Columns:
     paths, keys = listed(files)
+    request = request.for_files(len(paths))
     if not request.axes:
         raise TableError("name the axes with axes=[...], the one that runs over the files first")
     if keys is None and len(request.axes) > 1:

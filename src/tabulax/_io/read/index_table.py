@@ -1,120 +1,174 @@
 """Which row of an index table belongs to which HDU or group."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from tabulax._base.errors import listing
 from tabulax._io.markers import words_of
+from tabulax._io.names import scalar_attr
 from tabulax._io.read.candidates import Ambiguous
 from tabulax._io.tree import Node
 
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
-_SIGNED = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"-?\d+(?:[.p]\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)  # 0p5 is 0.5
 _POINTER = re.compile(r"(i_?)?(hdu|ext|extension|group)_?(no|nr|num|number|id|idx|index|ver)?")
 _SERIAL = {"id", "idx", "index", "no", "nr", "num", "number", "row"}
 
+# A column, and the row that it gives each part: None if it only seems to point at the parts.
+Link = tuple[str, np.ndarray | None]
+
 
 def index_order(table: Node, parts: Sequence[Node], confirmed: bool) -> np.ndarray:
-    """The row for each part: in order, unless a column names or numbers the parts."""
-    mismatched, columns = [], []
-    for name, field in table.fields.items():
-        if field.is_vector and field.shape == (len(parts),):
-            keys = field.read()
-            if field.numeric:
-                columns.append(keys.astype(float))
-            order, mismatch = (
-                _by_number(name, keys, parts) if field.numeric else _by_name(keys, parts)
-            )
-            if order is not None:
-                return order
-            if mismatch:
-                mismatched.append(name)
-    paths = [part.path for part in parts]
-    alike = len({_SIGNED.sub("", path) for path in paths}) == 1
-    named = alike and all(not part.aliases or part.path == part.aliases[-1] for part in parts)
-    in_names = np.array([_SIGNED.findall(path) if named else [] for path in paths], float)
-    numbers = [own for own in in_names.T if len(set(own)) > 1]
-    if not mismatched and (order := _by_value(numbers, columns)) is not None:
-        return order
-    in_order = parts[0].aliases or (alike and all(_is_in_step(own, columns) for own in numbers))
-    if (mismatched or not in_order) and not confirmed:
+    """Give the row for each part: in order, unless a column names, numbers or describes them."""
+    columns = {
+        name: field.read()
+        for name, field in table.fields.items()
+        if field.is_vector and field.shape == (len(parts),)
+    }
+    numeric = {name: c.astype(float) for name, c in columns.items() if c.dtype.kind in "biuf"}
+    numbers = _numbers_in_names(parts)
+    links = [*_by_name(columns, parts), *_by_number(numeric, parts), *_by_attrs(numeric, parts)]
+    for _, order in links or _by_value(numeric, numbers):
+        if order is not None:
+            return order
+    if links:
+        cause = f"{links[0][0]!r} seems to name the parts, but does not match them"
+    elif parts[0].aliases or _are_in_order(parts, numbers, numeric):
+        return np.arange(len(parts))
+    else:
         cause = f"nothing says which row of {listing(table.fields)} belongs to which group"
-        if mismatched:
-            cause = f"{mismatched[0]!r} seems to name the parts, but does not match them"
-        raise Ambiguous(
-            f"{cause}: pass rows=False if they go in the order {listing(paths, 8)}, or else pair "
-            "them yourself, from tx.read_columns(path, part=...)"
-        )
-    return np.arange(len(parts))
+    if confirmed:
+        return np.arange(len(parts))
+    raise Ambiguous(
+        f"{cause}: pass rows=False if they go in the order {listing([p.path for p in parts], 8)}, "
+        "or else pair them yourself, from tx.read_columns(path, part=...)"
+    )
 
 
-def _by_value(numbers: list[np.ndarray], columns: list[np.ndarray]) -> np.ndarray | None:
+def _paired(of_parts: Sequence[np.ndarray], of_rows: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Give the row for each part, if these numbers tell the parts apart and the rows hold them."""
+    wanted, held = np.array(of_parts, float), np.array(of_rows, float)
+    parts, rows = np.lexsort(wanted), np.lexsort(held)
+    distinct = np.diff(wanted[:, parts]).any(axis=0).all()
+    if distinct and np.allclose(held[:, rows], wanted[:, parts], atol=0):
+        return rows[np.argsort(parts)]
+    return None
+
+
+def _by_name(columns: Mapping[str, np.ndarray], parts: Sequence[Node]) -> Iterator[Link]:
+    """Follow text that holds the parts' paths, their names, their HDU numbers or their files."""
+    paths = [part.path.upper() for part in parts]
+    names = [path.rpartition("/")[2] for path in paths]
+    hdus = [part.aliases[0] if part.aliases else "" for part in parts]
+    for name, column in columns.items():
+        if column.dtype.kind != "U":
+            continue
+        keys = [key.strip("/").upper() for key in column.tolist()]
+        stems = [PurePosixPath(key).stem for key in keys]
+        for held, wanted in product([keys, stems], [paths, names, hdus]):
+            rows = {key: row for row, key in enumerate(held)}
+            if len(rows) == len(parts) and rows.keys() == set(wanted):
+                yield name, np.array([rows[key] for key in wanted])
+            elif wanted is not hdus and any(rows.get(k, at) != at for at, k in enumerate(wanted)):
+                yield name, None
+        if all(map(str.isdecimal, keys)):
+            yield from _by_number({name: column.astype(float)}, parts)
+
+
+def _by_number(columns: Mapping[str, np.ndarray], parts: Sequence[Node]) -> Iterator[Link]:
+    """Follow numbers that are the parts' own: an HDU's place or version, or a name's last."""
+    unnamed = any(part.aliases and part.path == f"HDU{part.aliases[0]}" for part in parts)
+    last = [[] if unnamed else _numbers_in(part.path)[-1:] for part in parts]
+    in_names = np.abs([own[0] if own else np.nan for own in last])
+    versions = np.array([part.attrs.get("EXTVER", np.nan) for part in parts])
+    words = re.findall("[a-z]+", parts[0].path.lower())
+    for name, keys in columns.items():
+        own = name.lower()
+        pointer, serial = bool(_POINTER.fullmatch(own)), bool(_SERIAL.intersection(words_of(name)))
+        numberings = [versions] if pointer or serial else []
+        if pointer or serial or own in words or f"{own}s" in words:
+            numberings.append(in_names)
+        if pointer and parts[0].aliases:
+            # HDUs are counted from 0 or from 1, and from the first of all or the first of these.
+            hdus = np.array([int(part.aliases[0]) for part in parts])
+            places = [hdus - hdus[0] + keys.min(), np.arange(len(parts)) + keys.min()]
+            numberings = [*numberings, *places] if "ver" in own else [*places, *numberings]
+        yield from ((name, o) for n in numberings if (o := _paired([n], [keys])) is not None)
+        if not (np.diff(keys) < 0).any():
+            continue
+        # In row_1 the number counts rows. In m1, 1 or run_5 it may as well be a column's value.
+        counts_rows = in_names.min() < 2 and words and not own.startswith(words[-1])
+        steps = np.diff(np.sort(keys))
+        is_numbering = (steps == 1).all() if serial else pointer and steps.all()
+        may_be_value = _is_count(in_names) and not counts_rows
+        if is_numbering or (may_be_value and _paired([in_names], [keys]) is not None):
+            yield name, None
+
+
+def _by_attrs(columns: Mapping[str, np.ndarray], parts: Sequence[Node]) -> Iterator[Link]:
+    """Follow the columns that the parts repeat, as attributes or keywords of the same names."""
+    repeated = {}
+    for name in columns:
+        if isinstance(scalar_attr(name, parts[0].attrs), int | float):
+            own = np.array([scalar_attr(name, part.attrs) for part in parts])
+            if own.dtype.kind in "iuf" and np.ptp(own) > 0:
+                repeated[name] = own
+    if not repeated:
+        return
+    order = _paired([*repeated.values()], [columns[name] for name in repeated])
+    for name, own in repeated.items():
+        # They may be rounded, or in other units, but cannot run the other way.
+        if order is not None or (np.diff(own) * np.diff(columns[name]) < 0).any():
+            yield name, order
+
+
+def _by_value(columns: Mapping[str, np.ndarray], numbers: list[np.ndarray]) -> Iterator[Link]:
     """Match names such as `feh_-0.5` to the rows that hold their numbers, unless they count."""
-    if all(own.min() in (0, 1) and _is_count(own) for own in numbers):
-        return None
+    if all(own.min() >= 0 and _is_count(own) for own in numbers):
+        return
     for form in (np.positive, np.abs):  # a minus sign may be a hyphen, or be spelled "m"
-        wanted = np.array([form(own) for own in numbers])
+        wanted = [form(own) for own in numbers]
         alike = (
-            [c for c in map(form, columns) if np.allclose(np.sort(c), np.sort(own), atol=0)]
+            [n for n, c in columns.items() if np.allclose(np.sort(form(c)), np.sort(own), atol=0)]
             for own in wanted
         )
-        for held in islice(product(*alike), 64):
-            parts, rows = np.lexsort(wanted), np.lexsort(held)
-            distinct = np.diff(wanted[:, parts]).any(axis=0).all()
-            if distinct and np.allclose(np.array(held)[:, rows], wanted[:, parts], atol=0):
-                return rows[np.argsort(parts)]
-    return None
+        for names in islice(product(*alike), 64):
+            yield names[0], _paired(wanted, [form(columns[name]) for name in names])
+
+
+def _numbers_in(path: str) -> list[float]:
+    return [float(number.lower().replace("p", ".")) for number in _NUMBER.findall(path)]
+
+
+def _are_alike(parts: Sequence[Node]) -> bool:
+    return len({_NUMBER.sub("", part.path) for part in parts}) == 1
+
+
+def _numbers_in_names(parts: Sequence[Node]) -> list[np.ndarray]:
+    """Give the numbers in which the parts' names differ, if they differ in nothing else."""
+    if not _are_alike(parts) or any(p.aliases and p.path != p.aliases[-1] for p in parts):
+        return []
+    return [own for own in np.array([_numbers_in(p.path) for p in parts]).T if np.ptp(own)]
 
 
 def _is_count(numbers: np.ndarray) -> bool:
     return bool((np.diff(np.unique(abs(numbers))) == 1).all() and (numbers % 1 == 0).all())
 
 
-def _is_in_step(numbers: np.ndarray, columns: list[np.ndarray]) -> bool:
-    """Tell whether the numbers in the parts' names count them, or go up and down with a column."""
-    steps = np.sign(np.diff(numbers))
-    return _is_count(numbers) or any((np.sign(np.diff(own)) == steps).all() for own in columns)
+def _are_in_order(
+    parts: Sequence[Node], numbers: list[np.ndarray], columns: Mapping[str, np.ndarray]
+) -> bool:
+    """Tell whether the numbers in names count the groups, or go up and down with the columns."""
+    paths = [part.path for part in parts]
+    # z004 and z02 are decimals without their points, which sort in another order.
+    has_fractions = len(set(map(len, paths))) > 1 and any(re.search(r"\D0\d", p) for p in paths)
+    steps = [np.sign(np.diff(own)) for own in columns.values() if len(set(own)) == len(parts)]
 
+    def is_in_step(own: np.ndarray) -> bool:
+        in_step = all(np.array_equal(step, np.sign(np.diff(own))) for step in steps)
+        return bool(steps) and in_step and not has_fractions
 
-def _by_name(keys: np.ndarray, parts: Sequence[Node]) -> tuple[np.ndarray | None, bool]:
-    """The order that a column of text gives, if any; and whether it only seems to give one."""
-    rows = {str(key).strip("/").upper(): row for row, key in enumerate(keys.tolist())}
-    spellings = [
-        [part.path.upper() for part in parts],
-        [part.path.rpartition("/")[2].upper() for part in parts],
-        [part.aliases[0] if part.aliases else "" for part in parts],
-    ]
-    for names in spellings:
-        if len(rows) == len(parts) and rows.keys() == set(names):
-            return np.array([rows[name] for name in names]), False
-    return None, any(rows.get(n, at) != at for names in spellings[:2] for at, n in enumerate(names))
-
-
-def _by_number(
-    name: str, keys: np.ndarray, parts: Sequence[Node]
-) -> tuple[np.ndarray | None, bool]:
-    """The order that a column of numbers gives, if any; and whether it only seems to give one."""
-    pointer = bool(_POINTER.fullmatch(name.lower()))
-    serial = bool(_SERIAL.intersection(words_of(name)))
-    ascending = np.argsort(keys, kind="stable")
-    in_names = [float([np.nan, *_NUMBER.findall(part.path)][-1]) for part in parts]
-    unnamed = [part.path == f"HDU{part.aliases[0]}" for part in parts if part.aliases]
-    versions = [part.attrs.get("EXTVER", np.nan) for part in parts]
-    numberings = [versions] if pointer or serial else []
-    namesake = name.lower() in re.findall("[a-z]+", parts[0].path.rpartition("/")[2].lower())
-    if not any(unnamed) and (pointer or serial or namesake):
-        numberings.append(in_names)
-    if pointer and parts[0].aliases and np.isfinite(keys).all():
-        # HDUs are counted from 0 or from 1, and from the first of all or the first of these.
-        hdus = np.array([int(part.aliases[0]) for part in parts])
-        own = [hdus - hdus[0] + keys.min(), np.arange(len(parts)) + keys.min()]
-        numberings = [*numberings, *own] if "ver" in name.lower() else [*own, *numberings]
-    for numbers in numberings:
-        if len(set(numbers)) == len(parts) and set(numbers) == set(keys.tolist()):
-            return ascending[np.argsort(np.argsort(numbers))], False
-    steps = np.diff(keys[ascending].astype(float))
-    shuffled = bool((np.diff(ascending) < 0).any())
-    return None, shuffled and bool((steps == 1).all() if serial else pointer and steps.all())
+    return _are_alike(parts) and all(_is_count(own) or is_in_step(own) for own in numbers)

@@ -171,7 +171,15 @@ def _join(parts: Sequence[Part], spellings: list[str]) -> Any:
             lengths.append(data.offsets[1:] - data.offsets[:-1])
             data = data.values
         pieces.append(convert(data, own or "", unit or "", f"{place}: {name!r}"))
-    if len({piece.dtype.kind == "U" for piece in pieces if len(piece)}) > 1:
-        raise TableError(f"{name!r} holds text in some parts and numbers in others")
+    kinds = {
+        piece.dtype.kind: at for (at, _), piece in zip(parts, pieces, strict=True) if len(piece)
+    }
+    if (
+        kinds.keys() == {"U", "i"}
+        and max(abs(p).max(initial=0) for p in pieces if p.dtype.kind == "i") >= 2**53
+    ):
+        pieces = [piece.astype(str) for piece in pieces]  # long identifiers, some beside gaps
+    elif "U" in kinds and len(kinds) > 1:
+        raise TableError(f"{name!r} holds text in {kinds['U']}, and numbers in other parts")
     values = as_ragged(pieces, repr(name)).values
     return Ragged(values, offsets_of(np.concatenate(lengths))) if ragged else values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabulax._base.errors import TableError
-from tabulax._io.markers import declares_rows, kind_of
+from tabulax._io.markers import declares_rows, kind_of, may_count
 from tabulax._io.read import candidates, cf, rows
 from tabulax._io.read.placement import Dims, frame_of, place
 from tabulax._io.read.request import Request
@@ -63,8 +63,9 @@ def reading_of(
     spans = [dim is not None for dim in dims[request.axes[-1]]]
     if any(f.ragged for f in fields.values()):
         raise TableError("variable-length and fixed-width rows cannot share an axis")
-    if spans[-1] and (sum(spans) > 1 or isinstance(request.rows, str)):
-        return _padded(fields, shape, dims, marks, request)
+    shared = sum(spans) == 1 and not isinstance(request.rows, str)
+    if spans[-1] and (padded := _padded(fields, shape, dims, marks, request, shared)):
+        return padded
     return Reading(fields, shape, dims, f"dense arrays of {' x '.join(map(str, shape))}")
 
 
@@ -177,9 +178,17 @@ def refuse_merging(count: int, axis: str) -> None:
 
 
 def _padded(
-    fields: Fields, shape: tuple[int, ...], dims: dict[str, Dims], marks: Fields, request: Request
-) -> Reading:
-    """Read the frame's last dimension as rows without their padding, and the others as records."""
+    fields: Fields,
+    shape: tuple[int, ...],
+    dims: dict[str, Dims],
+    marks: Fields,
+    request: Request,
+    shared: bool,
+) -> Reading | None:
+    """Read the frame's last dimension as rows without their padding, and the others as records.
+
+    Rows whose knots are `shared` have no padding, unless a count declares it.
+    """
     last, width, chosen = request.axes[-1], shape[-1], isinstance(request.rows, str)
     if chosen and (marker := next(iter(marks), None)) and marks[marker].shape != shape[:-1]:
         raise TableError(
@@ -191,16 +200,24 @@ def _padded(
     }
     records = {name: rows.as_records(own, dims[name], shape) for name, own in fields.items()}
     knots = records[last] = rows.remembering(records[last])
-    try:
-        marker = candidates.count_of(last, knots, counts, chosen)
-    except candidates.Ambiguous:
-        # A column that was asked for by name is a count only if the padding proves it.
-        counts = {
-            n: f for n, f in counts.items() if marks[n] not in fields.values() or not request.values
-        }
-        marker = candidates.count_of(last, knots, counts, chosen)
-
     beside_knots = [f for f in records.values() if f is not knots and f.shape == knots.shape]
+    beside_knots = [own for own in beside_knots if own.numeric]
+    likely = {n: f for n, f in counts.items() if may_count(n)}
+    if shared:
+        declared = {n: f for n, f in likely.items() if declares_rows(n, last)}
+        marker = candidates.count_shown_by(beside_knots, declared) if beside_knots else None
+        if marker is None:
+            return None
+    else:
+        try:
+            marker = candidates.count_of(last, knots, counts, chosen)
+        except candidates.Ambiguous:
+            # A column that was asked for by name is a count only if the padding proves it.
+            asked = fields.values() if request.values else ()
+            counts = {n: f for n, f in counts.items() if marks[n] not in asked}
+            marker = candidates.count_of(last, knots, counts, chosen)
+        unsettled = {n: f for n, f in likely.items() if n in counts and knots.numeric}
+        marker = marker or candidates.count_shown_by([knots, *beside_knots], unsettled)
 
     def counted(marker: str, name: str, at: np.ndarray | None) -> np.ndarray:
         return candidates.check_counts(counts[marker].read((at,)), marker, name, width)

@@ -86,6 +86,8 @@ def _dense(reading: Reading, index: Index, request: Request) -> Columns:
         if reading.dims[name][-1] is None:
             columns[name] = spread(name, [*shape[:-1], 1]).reshape(count, *trailing)
         else:
+            if data.shape[: len(shape)] != tuple(shape):
+                request.limit.spend(spread(name, shape).nbytes, f"{name!r} for each row")
             values = spread(name, shape).reshape(count * shape[-1], *trailing)
             columns[name] = Ragged(values, shape[-1] * np.arange(count + 1))
     return _without_lone_row(columns, request)

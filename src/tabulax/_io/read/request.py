@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tabulax._base.arrays import is_count
 from tabulax._base.errors import TableError, listing
+from tabulax._io.formats import as_path
 from tabulax._io.formats.text import TextOptions
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.names import respelled
@@ -32,6 +34,7 @@ class Request:
     row_kind: str | None  # how the column that `rows` names marks them
     fill: tuple[Any, ...]
     text: TextOptions
+    by_file: Mapping[Path, TextOptions]  # where `skip` or `header` is given by path
     limit: MemoryLimit
     options: Mapping[str, Any]  # for the builder
     # For one of several parts, the units that they are joined in. None for a whole table.
@@ -43,7 +46,13 @@ class Request:
 
     def option(self, option: str, name: str) -> Any:
         """Give what was asked for one axis, if anything."""
-        return _by_axis(self.options.get(option), name)
+        return _by_key(self.options.get(option), name)
+
+    def text_for(self, path: Path) -> TextOptions:
+        return self.by_file.get(path.resolve(), self.text) if self.by_file else self.text
+
+    def for_files(self, count: int) -> "Request":
+        return replace(self, text=replace(self.text, for_many=count > 1))
 
     def for_part(self, units: Mapping[str, str]) -> "Request":
         """Give the request for a part, which is joined in these units if none are set yet."""
@@ -83,11 +92,18 @@ def make_request(
     if not isinstance(rows, str | bool | None) or kind not in (None, *ROW_KINDS):
         raise TableError(f"rows= takes False, a name, or a name and one of {listing(ROW_KINDS)}")
     options, fill = spelled_as((*axes, *named), options), _sentinels(fill)
-    exact = [name.casefold() for name in axes if _by_axis(options.get("method"), name) == "exact"]
-    text = TextOptions(*_for_text(names, skip, header, decimal), fill, (*axes, *named), exact)
+    exact = [name.casefold() for name in axes if _by_key(options.get("method"), name) == "exact"]
+
+    def text_for(path: Any) -> TextOptions:
+        said = _for_text(names, _by_key(skip, path), _by_key(header, path), decimal)
+        return TextOptions(*said, fill, (*axes, *named), exact)
+
+    skip, header = (_by_path(given) for given in (skip, header))
+    paths = [path for given in (skip, header) if isinstance(given, Mapping) for path in given]
+    texts = text_for(None), {path: text_for(path) for path in paths}
     wanted = axes, named or None, isinstance(values, str), select, part
     rows = None if rows is True else rows
-    return Request(*wanted, rows, kind, fill, text, MemoryLimit(max_bytes), options)
+    return Request(*wanted, rows, kind, fill, *texts, MemoryLimit(max_bytes), options)
 
 
 def _for_text(names: Any, skip: Any, header: Any, decimal: Any) -> tuple[Any, Any, Any, Any]:
@@ -107,8 +123,14 @@ def _for_text(names: Any, skip: Any, header: Any, decimal: Any) -> tuple[Any, An
     return names, skip, header, decimal
 
 
-def _by_axis(given: Any, name: str) -> Any:
-    return given.get(name) if isinstance(given, Mapping) else given
+def _by_key(given: Any, key: Any) -> Any:
+    return given.get(key) if isinstance(given, Mapping) else given
+
+
+def _by_path(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    return {as_path(path).resolve(): own for path, own in given.items()}
 
 
 def _listed(given: Any) -> tuple:

@@ -1,7 +1,8 @@
 """Finding the parts of a file that hold a table, and the outer axes that tell them apart."""
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -99,10 +100,7 @@ class Resolver:
         """Give an attribute or keyword that could be a coordinate, and its unit."""
         if key := match(name, anchor.node.keywords):
             return anchor.node.keywords[key]
-        for attrs in (holder.attrs for holder in self._holders(anchor)):
-            if (value := scalar_attr(name, attrs)) is not None:
-                return value, attrs.unit(name) if isinstance(attrs, Keywords) else None
-        return None
+        return next(filter(None, (keyword(name, own.attrs) for own in self._holders(anchor))), None)
 
     def outer_axes(self) -> dict[str, Field]:
         """The leading axes that have one coordinate for each part."""
@@ -130,13 +128,10 @@ class Resolver:
         found = [self._single(name, anchor) for anchor in self.anchors]
         given = [value is not None for value in found]
         if all(given):
-            values, units = zip(*filter(None, found), strict=True)
-            if len({isinstance(value, str) for value in values}) > 1:
+            if len({isinstance(value, str) for value, _ in filter(None, found)}) > 1:
                 raise TableError(f"{name!r} is text in some parts and a number in others")
-            if len(set(units)) > 1:
-                pairs = zip(values, units, strict=True)
-                values = tuple(convert(v, u or "", units[0] or "", repr(name)) for v, u in pairs)
-            return Field.holding(_numbers_if_possible(values), unit=units[0])
+            values, unit = in_first_unit(name, found)
+            return Field.holding(_numbers_if_possible(values), unit=unit)
         if any(given):
             raise TableError(f"{self.anchors[given.index(False)].node.path} has no {name!r}")
         if index is None or (last and index.shape in [(n,) for n in first.field.shape]):
@@ -272,7 +267,21 @@ class Resolver:
         return self._required(name, anchor)
 
 
-def _numbers_if_possible(values: Sequence[object]) -> np.ndarray:
+def keyword(name: str, attrs: Mapping[str, Any]) -> tuple[Any, str | None] | None:
+    """Give an attribute that is one number or one string, and any unit that FITS states."""
+    value = scalar_attr(name, attrs)
+    if value is None:
+        return None
+    return value, attrs.unit(name) if isinstance(attrs, Keywords) else None
+
+
+def in_first_unit(name: str, stated: Sequence[Any]) -> tuple[np.ndarray, str | None]:
+    """Make one column of each part's value and unit."""
+    unit = stated[0][1]
+    return np.array([convert(v, own or "", unit or "", repr(name)) for v, own in stated]), unit
+
+
+def _numbers_if_possible(values: Any) -> np.ndarray:
     labels = np.array(values)
     if any("_" in str(value) for value in values):  # Python would read 0_5 as 5
         return labels

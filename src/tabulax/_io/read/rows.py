@@ -40,6 +40,16 @@ def split(field: Field, offsets: np.ndarray, order: np.ndarray | None = None) ->
     return field.derive(shape=(len(lengths),), load=load, ragged=True, dims=(), coords={})
 
 
+def gathered(field: Field, positions: np.ndarray) -> Field:
+    """Make a field of another's records at these positions."""
+
+    def load(rows: np.ndarray | None, *rest: Any) -> Any:
+        own, order = np.unique(positions if rows is None else positions[rows], return_inverse=True)
+        return field.load(own, *rest)[order]
+
+    return field.derive(shape=(len(positions), *field.shape[1:]), load=load, coords={}, chunks=())
+
+
 def unpadded(field: Field, lengths_of: Lengths, name: str) -> Field:
     """Make a padded field ragged."""
     count, width = field.shape[:2]

@@ -24,6 +24,8 @@ from tabulax._io.formats.text.header import (
     Header,
     NoHeader,
     Setting,
+    TwoHeaders,
+    are_only_units,
     as_stated,
     find_header,
     keywords_of,
@@ -50,12 +52,14 @@ class TextOptions:
     fill: Sequence[Any] = ()
     asked: Collection[str] = ()  # the columns that are wanted, which the header must hold
     exact: Collection[str] = ()  # those that are labels, if any cell is a word
+    for_many: bool = False  # whether `skip` is for each of several files
 
 
 def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
     """Read the one table in a text, with its settings as attrs, or as columns if they change."""
     confirmed = options.skip is not None and (isinstance(options.skip, range) or 0 in options.skip)
     limit.check_work(_CELL_BYTES * longest_line(text), "the longest line")
+    whole = text
     if options.skip:
         text = _without_lines(text, options.skip, options.header, limit)
     kind = declared_format(text)
@@ -65,6 +69,8 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
     dialect = dialect_of(text, options.decimal)
     above, first = _preamble(text, dialect, options, limit)
     header = _header(above, first, dialect, options)
+    if options.for_many and options.skip and first:
+        _check_skipped(lines_of(whole), first, dialect, options.skip)
     labels = options.names or (header.labels if header else ())
     if len(labels) not in dialect.widths and (first or header):
         raise TableError(f"names= must give {len(dialect.filled)} different names, one a column")
@@ -97,7 +103,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         _check_first_record(lines_of(text, first.start, first.number), dialect, header, fields[0])
 
     node = Node(fields=_named(fields, labels, header, blocks, options.names is not None))
-    _add_settings(node, settings, blocks, limit)
+    _add_settings(node, settings, blocks, limit, options.decimal)
     return node
 
 
@@ -110,6 +116,21 @@ def _without_lines(text: str, skip: Collection[int], header: int | None, limit: 
         if number in skip and number != header:
             lines[number - 1] = ""
     return "\n".join(lines)
+
+
+def _check_skipped(
+    lines: Iterator[Line], first: Line, dialect: Dialect, skip: Collection[int]
+) -> None:
+    """Refuse to drop a sound record for the sake of a bad line in another file."""
+    last = skip[-1] if isinstance(skip, range) else max(skip)
+    for line in takewhile(lambda line: line.number <= last, lines):
+        cells = split(line.raw, dialect.delimiter)
+        is_sound = not line.commented and dialect.is_record(cells)
+        if line.number in skip and line.number > first.number and is_sound:
+            raise TableError(
+                f"skip= would drop {line} which is a record in this file: name the files that it "
+                f"is for, as in skip={{path: [{line.number}]}}"
+            )
 
 
 def _preamble(
@@ -150,8 +171,9 @@ def _header(
     try:
         asked = options.asked if options.names is None else options.names
         return find_header(above, dialect, asked, options.header)
-    except NoHeader:
-        if options.names is None:
+    except NoHeader as error:
+        # Beside labels, the second of two lines may be a record that lacks its numbers.
+        if options.names is None or (isinstance(error, TwoHeaders) and dialect.has_labels):
             raise
         return None
 
@@ -206,14 +228,18 @@ def _named(
     """Give each field its name and unit. Labels that differ only in their units stay whole."""
     parsed = [(label, None) if given else name_and_unit(label) for label in labels]
     uses = Counter(re.split(r"[\[(]", label)[0].strip() for label in labels)
+    # A comment is free text, in which many a short word is a unit by chance.
+    trusted = header and (not header.line.commented or are_only_units(header.units))
+    under = header.units if header and trusted else [None] * len(labels)
     named = []
     for position, field in enumerate(fields):
         if field is None:
             continue
         label, (name, unit) = labels[position], parsed[position]
-        # A comment is free text, so units under a commented header could be the wrong ones.
-        if header and not unit and not header.line.commented and header.units[position]:
-            unit = as_stated(name, header.units[position] or "")
+        if header and given:
+            unit = name_and_unit(header.labels[position])[1]
+        if not unit and under[position]:
+            unit = as_stated(name, under[position] or "")
         if len({block.units[position] for block in blocks}) > 1:
             field = _in_one_unit(field, [(b.start, b.units[position]) for b in blocks], name)
         aliases = label, name
@@ -237,7 +263,11 @@ def _in_one_unit(field: Field, stated: list[tuple[int, str | None]], name: str) 
 
 
 def _add_settings(
-    node: Node, first: dict[str, Setting], blocks: Sequence[Block], limit: MemoryLimit
+    node: Node,
+    first: dict[str, Setting],
+    blocks: Sequence[Block],
+    limit: MemoryLimit,
+    decimal: str | None,
 ) -> None:
     """Make an attribute of each setting, or a column if it changes between blocks of records."""
     count = next(iter(node.fields.values())).shape[0]
@@ -251,6 +281,13 @@ def _add_settings(
             attrs[label] = value
             node.keywords[name] = node.keywords[label] = value, unit
         elif name not in node.fields:
+            if decimal == ",":
+                stated = [(_with_decimal_comma(own), u) for own, u in stated]
+            if not unit and (later := next((u for _, u in stated if u), None)):
+                raise TableError(
+                    f"{label!r} is in {later!r} in a later block, but has no unit in the first: "
+                    "read the blocks apart with skip="
+                )
             if unit and not any(isinstance(own, str) for own, _ in stated):
                 stated = [(convert(v, u or unit, unit, repr(label)), unit) for v, u in stated]
             widest = max(4 * len(own) if isinstance(own, str) else 8 for own, _ in stated)
@@ -259,3 +296,8 @@ def _add_settings(
             details = {"unit": unit, "aliases": (label,), "dims": (UNDECLARED,)}
             node.fields[name] = Field.holding(column, **details)
     node.attrs = attrs
+
+
+def _with_decimal_comma(value: float | str) -> float | str:
+    is_decimal = isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value)
+    return float(str(value).replace(",", ".")) if is_decimal else value

@@ -10,14 +10,24 @@ from typing import Any
 import numpy as np
 
 from tabulax._base.errors import TableError, warn
-from tabulax._io.formats.text.cells import CELLS, DECIMAL_POINT, is_integer, is_missing, is_number
+from tabulax._io.formats.text.cells import (
+    CELLS,
+    DECIMAL_POINT,
+    is_integer,
+    is_limit,
+    is_missing,
+    is_number,
+)
 from tabulax._io.formats.text.header import (
     Header,
     Setting,
     are_names,
+    are_only_units,
     labels_of,
     name_and_unit,
+    names_in,
     settings_of,
+    units_of,
     units_under,
 )
 from tabulax._io.formats.text.lines import Dialect, Line, split
@@ -25,7 +35,10 @@ from tabulax._io.guards import MemoryLimit
 
 _PIECE = 2**18  # characters or cells, of which Python's own objects are held at once
 _REMARK = re.compile(r"\w[a-z]*+(,? [a-z]{2,}+)++[.!?]?")
-_LOOSE_SETTING = re.compile(r"^\s*+(\w++)\s*+[~\u2248]?(?=\s*+[-+.\d])")  # as "mass 2"
+_LOOSE_SETTING = re.compile(
+    r"^\s*+(\w++)\s*+[~\u2248]?(?=\s*+[-+.\d]\S*+\s*+\S*+\s*$)"
+)  # as "mass 2"
+_NOTE = re.compile(r"EOF|END\b.*|\S+ \S+ .*|.*[:.!)]|\S+:.*", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(total|sum)", re.IGNORECASE)
 
 
@@ -91,11 +104,6 @@ class Body:
     ) -> None:
         self._settings = settings  # those of the first block, which alone can change
         self._dialect, self._width, self._header, self._limit = dialect, width, header, limit
-        self._names = (
-            [name_and_unit(label)[0].casefold() for label in header.labels] if header else []
-        )
-        if len(set(self._names)) < len(self._names) and header:
-            self._names = [label.casefold() for label in header.labels]
         units = self._units(header.labels, header.units) if header else [None] * width
         self.blocks = [Block(0, range(width), units)]
         self.lines = array("q")
@@ -142,13 +150,15 @@ class Body:
         return not (self.lines or under_header) and all(map(is_integer, given))
 
     def _is_cut_short(self, cells: list[str]) -> bool:
-        text = "".join(cells).upper()
-        is_note = text in ("END", "EOF") or " " in text
-        return not is_note and self._dialect.is_labels_alone(cells)
+        """Tell a record that lacks its numbers, or a short row of units, from a note."""
+        given = [cell for cell in cells if cell]
+        if self._header and not self.lines and are_only_units(given) and units_of(given):
+            return True
+        return self._dialect.has_labels and not _NOTE.fullmatch(" ".join(given))
 
     def _could_be_record(self, row: list[str], fill: Collection[Any]) -> bool:
-        has_labels = not all(self._dialect.numeric)
-        return has_labels or any(is_missing(cell) or "*" in cell or cell in fill for cell in row)
+        is_blanked = any(is_missing(c) or is_limit(c) or "*" in c or c in fill for c in row)
+        return self._dialect.has_labels or is_blanked
 
     def _packed(self, cells: list[str]) -> np.ndarray:
         # Each is held twice, once the pieces are joined.
@@ -172,7 +182,7 @@ class Body:
         labels = labels_of(line, self._dialect) if self._header else None
         if self._header and line.commented and not labels:  # a comment may lack the delimiters
             words = line.text.split()
-            labels = words if sorted(map(str.casefold, words)) == sorted(self._names) else None
+            labels = words if self._order(words) else None
         if labels and self._take_header(line, labels):
             return True
         return line.commented and self._take_settings(line)
@@ -180,44 +190,53 @@ class Body:
     def _take_settings(self, line: Line) -> bool:
         stated = settings_of(line.text)
         found = stated or settings_of(_LOOSE_SETTING.sub(r"\1 = ", line.text))
-        # "now mass = 2" changes the mass.
-        found = {name.rpartition(" ")[2]: own for name, own in found.items()} | found
         changed = {name: own for name, own in found.items() if name in self._settings}
         for name in found.keys() - changed.keys():
-            if name.swapcase() in self._settings and name.swapcase() not in found:
-                raise TableError(
-                    f"{line} may change {name.swapcase()!r}, but in another letter case: pass "
-                    f"skip=[{line.number}] if it does not, or read the blocks apart with skip="
-                )
+            for known in {name.swapcase(), name.rpartition(" ")[2]} - found.keys():
+                if known in self._settings:
+                    raise TableError(
+                        f"{line} may change {known!r}, but under another name or letter case: pass "
+                        f"skip=[{line.number}] if it does not, or read the blocks apart with skip="
+                    )
         if changed:
             self._change(settings=self.blocks[-1].settings | changed)
         return bool(stated or changed)
 
+    def _order(self, labels: Sequence[str]) -> Sequence[int] | None:
+        """Give the place of each of the first header's columns among these labels."""
+        assert self._header is not None
+        for spelling in (str, _name, str.casefold, lambda label: _name(label).casefold()):
+            ours, theirs = ([*map(spelling, own)] for own in (self._header.labels, labels))
+            if ours == theirs:
+                return range(self._width)
+            if sorted(set(ours)) == sorted(theirs) and len(ours) == len(theirs):
+                return [*map(theirs.index, ours)]
+        return None
+
     def _take_header(self, line: Line, labels: list[str]) -> bool:
-        names = [label.casefold() for label in labels]
-        if sorted(names) != sorted(self._names):
-            names = [name_and_unit(label)[0].casefold() for label in labels]
-        if sorted(names) == sorted(self._names):
-            order = range(self._width) if names == self._names else [*map(names.index, self._names)]
+        if order := self._order(labels):
             units = self._units(labels, [None] * self._width)
             first = self.blocks[0].units
             self._change(order=order, units=[units[at] or first[k] for k, at in enumerate(order)])
             self._labels = labels
             return True
-        if self.lines and self._seems_a_header(line, labels, names):
+        if self.lines and self._seems_a_header(line, labels):
             raise TableError(
                 f"{line} seems to name other columns than the header does: pass "
                 f"skip=[{line.number}] if it is no header, or read the blocks apart with skip="
             )
         return False
 
-    def _seems_a_header(self, line: Line, labels: list[str], names: list[str]) -> bool:
+    def _seems_a_header(self, line: Line, labels: list[str]) -> bool:
         if any(map(is_number, labels)) or not are_names(labels) or settings_of(line.text):
             return False
-        like_the_first = line.commented and self._header and self._header.line.commented
-        is_remark = _REMARK.fullmatch(line.text.strip()) or self._width == 1
-        shares_names = 2 * len(set(names) & set(self._names)) >= self._width
-        return shares_names or bool(like_the_first and not is_remark)
+        assert self._header is not None
+        first, text = self._header.line, line.text.strip()
+        shared = sum(_name(label).casefold() in names_in(self._header.labels) for label in labels)
+        # Small words are a remark, unless the first header looks just the same.
+        is_alike = text.islower() and text[-1].isalpha() and _REMARK.fullmatch(first.text.strip())
+        is_remark = (_REMARK.fullmatch(text) and not is_alike) or self._width == 1
+        return 2 * shared >= self._width or (line.commented and first.commented and not is_remark)
 
     @staticmethod
     def _units(labels: Sequence[str], under: Sequence[str | None]) -> list[str | None]:
@@ -243,3 +262,7 @@ class Body:
             return cells
         warn(f"line {self.lines.pop()} holds the totals of the columns, and is left out")
         return cells[:-1]
+
+
+def _name(label: str) -> str:
+    return name_and_unit(label)[0]

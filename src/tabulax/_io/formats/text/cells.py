@@ -17,6 +17,7 @@ _MISSING = {"", "-", "--", "---", "...", "n/a", "#n/a", "null", "none", "\u2013"
 _SPELLINGS = str.maketrans({"D": "e", "d": "e", "\u2212": "-"})
 _BARE_EXPONENT = re.compile(r"^([-+]?\d*\.\d+)([-+]\d{3})$")  # Fortran drops the E from 1.0E-100
 _NUMBER = re.compile(
+    r"(?!\d++[-+])"  # 0235+164 is a quasar
     r"[-+\u2212]?(?:[.,]?\d[\d.,'\u00a0\u202f]*+(?:[ed][-+\u2212]?\d+|[-+]\d{3})?|nan|inf(inity)?)",
     re.IGNORECASE,
 )
@@ -37,6 +38,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def is_limit(cell: str) -> bool:
+    """Tell whether a cell is a number with a flag, as `<0.1` and `5.2:` are."""
+    return is_number(cell.strip("<>~\u2264\u2265:*? "))
+
+
 def is_integer(cell: str) -> bool:
     return cell.lstrip("+-").isdecimal()
 
@@ -52,7 +58,8 @@ def cell_fields(
 ) -> list[Field]:
     """Make a field of each column. A bad cell is reported only if its column is read."""
     words = {item for item in fill if isinstance(item, str)}
-    numeric = [_holds_numbers(own, words, k in exact) for k, own in enumerate(cells.T)]
+    nulls = {"nan", "NaN", *map(str, fill)}
+    numeric = [_holds_numbers(own, nulls, k in exact) for k, own in enumerate(cells.T)]
     numbers = [column for column, wanted in zip(cells.T, numeric, strict=True) if wanted]
     mark = decimal or _decimal_mark(numbers, lines, delimiter)
     parse = partial(_numbers, lines=lines, words=words, mark=mark, grouped=bool(decimal))
@@ -85,12 +92,13 @@ def _converted(column: np.ndarray, dtype: type) -> np.ndarray | None:
     return None
 
 
-def _holds_numbers(column: np.ndarray, words: set[str], exact: bool) -> bool:
+def _holds_numbers(column: np.ndarray, nulls: set[str], exact: bool) -> bool:
     floats = _converted(column, np.float64)
     if floats is not None and not (abs(floats) >= 2**53).any():
         return True
-    given = [cell for cell in column.tolist() if not is_missing(cell) and cell not in words]
-    if _converted(column, np.int64) is None and all(map(is_integer, given)):
+    given = [cell for cell in column.tolist() if not is_missing(cell) and cell not in nulls]
+    is_whole = len(given) == len(column) and _converted(column, np.int64) is not None
+    if not is_whole and all(map(is_integer, given)):
         # Long identifiers that no integer array can hold stay exact as labels.
         return all(len(cell.strip("+-0")) < 16 for cell in given)
     numbers = sum(is_number(_SPACED.sub("'", cell)) for cell in given)
@@ -116,8 +124,8 @@ def _numbers(
         if not is_number(_SPACED.sub("'", cell)):
             raise TableError(
                 f"line {lines[row]} has {cell!r} among numbers: pass fill={cell!r} if it means "
-                f"none, skip=[{lines[row]}] to leave the line out, or method={{name: 'exact'}} if "
-                "this is an axis of labels"
+                f"none, skip=[{lines[row]}] to leave the line out, or give tx.read "
+                "method={name: 'exact'} if this is an axis of labels"
             )
         text = _SPACED.sub("'", cell).translate(_SPELLINGS)
         if grouped and in_thousands.fullmatch(text):

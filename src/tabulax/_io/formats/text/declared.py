@@ -58,6 +58,8 @@ def declared_node(
         node = Node(attrs=plain_attrs(table.meta))
         for name, (own, column) in zip(names or table.colnames, table.columns.items(), strict=True):
             data = as_array(column, name)
+            if column.dtype.kind in "iu" and data.dtype.kind == "f" and (abs(data) >= 2**53).any():
+                data = np.ma.filled(np.ma.array(column).astype(str), "")  # exact, as labels
             if data.dtype == object:
                 data = as_ragged(data, name) if len(data) and np.ndim(data[0]) else data.astype(str)
             with suppress(ValueError):  # astropy compares a null's spelling, not its value

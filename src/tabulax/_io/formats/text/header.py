@@ -14,10 +14,14 @@ from tabulax._io.formats.text.lines import Dialect, Line, split
 _LEAD = re.compile(r"\s*+(columns?|fields):", re.IGNORECASE)
 _EQUALS = re.compile(r"=|:(?=\s|[-+.\d]+\s*$)")
 _SETTING = re.compile(r"\s*+[^\s,;=(\[]++=|.*?(\s=|=\s|:\s)")
+_LEAD_IN = re.compile(
+    r"^(now|then|next|for|with|at|(track|model|block|run|table|set|isochrone) #?\d++)[\s:,-]++",
+    re.IGNORECASE,
+)
 _MORE_DIGITS = re.compile(r"([x*\u00d7]\s*)?\d")  # as in 5 000, or 2 x 10^3
 _PROSE = {"against", "and", "by", "for", "from", "in", "of", "the", "versus", "vs", "vs.", "with"}
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
-_LOGARITHM = re.compile(r"(log|lg)(?![a-z]{3})|logrho|logteff", re.IGNORECASE)
+_LOGARITHM = re.compile(r"log(?!i[cnt]|ge[dr]|book)|lg(?![a-z]{3})", re.IGNORECASE)
 _FUNCTION = re.compile(r"(log|lg|ln|exp|sqrt|sin|cos|tan)_?(10|2)?", re.IGNORECASE)
 # Many names, such as T, kT, nH and count, are units too. These are never names.
 _ONLY_UNITS = re.compile(
@@ -33,6 +37,10 @@ class NoHeader(TableError):
         self.width = width
 
 
+class TwoHeaders(NoHeader):
+    """Either of two lines could name them."""
+
+
 class Header(NamedTuple):
     line: Line
     labels: Sequence[str]
@@ -45,6 +53,7 @@ def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
     """Split a line into a label for each column, if it has one for each."""
     lead = _LEAD.match(line.text)
     text = line.text[lead.end() :] if lead else line.text
+    text = text if dialect.delimiter else text.lstrip(";")  # IDL's comment mark
     cells = split(text.lstrip() if line.commented else text, dialect.delimiter)
     named = max((position for position, cell in enumerate(cells, 1) if cell), default=0)
     ways = [cells[:named], cells]
@@ -52,7 +61,9 @@ def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
         ways.append(re.findall(r"\S++(?:\s++(?:\[[^][]*+\]|\([^()]*+\)))?", text))
         ways.append([label.strip() for label in re.split(r"\s\s++|\t", text.strip())])
         if line.commented:
-            ways.append(split(text, ","))
+            ways.insert(0 if ", " in text else len(ways), split(text, ","))
+    if text.startswith('"') and text.count('"') == 2 * len(cells):
+        ways.append(["", *cells])  # R gives its row names no label
     labels = next((way for way in ways if len(way) in dialect.widths), None)
     # A title may be padded with delimiters.
     return labels if labels and (len(labels) == 1 or any(labels[1:])) else None
@@ -81,8 +92,10 @@ def as_stated(name: str, unit: str) -> str:
     return f"ln({unit})" if name.startswith("ln") else unit
 
 
-def units_of(cells: Sequence[str]) -> list[str | None] | None:
+def units_of(cells: Sequence[str], by_vizier: bool = False) -> list[str | None] | None:
     """Read a line's cells as units, if that is what they all are."""
+    if are_only_units(cells):
+        cells = ["" if cell == "1" else cell for cell in cells]
     inside = [_BRACKETED.fullmatch(cell) for cell in cells]
     bare = [
         own[1] or own[2] or "" if own else cell for own, cell in zip(inside, cells, strict=True)
@@ -91,9 +104,15 @@ def units_of(cells: Sequence[str]) -> list[str | None] | None:
     if not all(cell == "cgs" or (is_unit(cell) and not is_number(cell)) for cell in plain):
         return None
     units: list[str | None] = [None if is_missing(cell) else cell for cell in bare]
-    if plain:  # VizieR brackets only the units of logarithms
+    # VizieR brackets only the units of logarithms. Others may leave a few units bare.
+    bare_units = sum(cell not in ("mag", "%", "dex") for cell in plain)
+    if by_vizier or bare_units >= sum(cell[:1] == "[" for cell in cells):
         units = [f"dex({u})" if u and c[0] == "[" else u for u, c in zip(units, cells, strict=True)]
     return units
+
+
+def are_only_units(cells: Sequence[str | None]) -> bool:
+    return any(cell and _ONLY_UNITS.fullmatch(cell) for cell in cells)
 
 
 def find_header(
@@ -113,17 +132,20 @@ def find_header(
         line = chosen[0]
     labels, under = fitting[line], next((own for own in above if own > line), None)
     if under and under.commented == line.commented:
-        units = units_under(under, len(labels), dialect)
+        by_vizier = any(own.commented and "VizieR" in own.text for own in above)
+        units = units_under(under, len(labels), dialect, by_vizier and not under.commented)
         if units is not None:
             return Header(line, labels, units, under)
     return Header(line, labels, [None] * len(labels), line)
 
 
-def units_under(line: Line, width: int, dialect: Dialect) -> list[str | None] | None:
+def units_under(
+    line: Line, width: int, dialect: Dialect, by_vizier: bool = False
+) -> list[str | None] | None:
     cells = dialect.fitted(split(line.text, dialect.delimiter), width) or labels_of(line, dialect)
     if not cells or len(cells) != width or all(is_missing(c) and c.strip("-") for c in cells):
         return None
-    return None if dialect.is_labels_alone(cells) else units_of(cells)
+    return None if dialect.is_labels_alone(cells) else units_of(cells, by_vizier)
 
 
 def names_in(labels: Sequence[str]) -> set[str]:
@@ -154,7 +176,7 @@ def _only_header(fitting: dict[Line, list[str]], dialect: Dialect, asked: set[st
     last = lines[-1]
     for other in lines[:-1]:
         if fitting[other] != fitting[last] and not _is_title(other, last, fitting):
-            raise NoHeader(
+            raise TwoHeaders(
                 f"both {other} and {last} could be the header: pass header={other.number} or "
                 f"header={last.number}",
                 width,
@@ -174,7 +196,7 @@ def are_names(labels: Sequence[str], asked: Collection[str] = ()) -> bool:
 def _is_units(line: Line, labels: list[str], earlier: list[Line]) -> bool:
     """Tell whether a line gives units rather than names."""
     under_names = bool(earlier) and earlier[-1].number == line.number - 1
-    if not (under_names or any(map(_ONLY_UNITS.fullmatch, labels))) or units_of(labels) is None:
+    if not (under_names or are_only_units(labels)) or units_of(labels) is None:
         return False
     return any(len(label) != 1 or label == "-" for label in labels)
 
@@ -190,7 +212,7 @@ def _is_title(line: Line, header: Line, labels: dict[Line, list[str]]) -> bool:
 
 def _is_prose(line: Line) -> bool:
     text = line.text.strip()
-    return " " in text and "  " not in text and "\t" not in text
+    return " " in text and not re.search(r"  |\t|[,;|]\S", text)
 
 
 class Setting(NamedTuple):
@@ -201,10 +223,11 @@ class Setting(NamedTuple):
 
 def settings_of(text: str) -> dict[str, Setting]:
     """Read `mass = 0.6` or `Z= 0.02 Age = 3 Gyr`, by names without units or letter case."""
+    text = re.sub(r"(?<=\d)([,;])(?=[A-Za-z]\w*+\s*+=)", r"\1 ", text)
     before, *pieces = _EQUALS.split(text.strip(' \t,;"'))
     settings = {}
     for number, piece in enumerate(pieces, 1):
-        label = re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip()
+        label = _LEAD_IN.sub("", re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip())
         value, before = [*piece.split(maxsplit=1), "", ""][:2]
         value, is_last = value.rstrip(",;"), number == len(pieces)
         word, rest = [*before.split(maxsplit=1), "", ""][:2]
@@ -212,8 +235,11 @@ def settings_of(text: str) -> dict[str, Setting]:
         if is_last and (not is_number(value) or _MORE_DIGITS.match(before)):
             value = piece.strip()
         # In "Z = 1 t (Gyr) = 2", the word after the value starts the next name.
-        elif (is_last or rest[:1] not in "([") and is_unit(word := word.strip(",;[]()")):
-            unit, before = unit or word, rest
+        elif is_last or rest[:1] not in "([":
+            word = word.strip(",;[]()")
+            spellings = before.strip(" ,;[]()") if is_last else word, re.sub("(?<=yr)s$", "", word)
+            if stated := next(filter(is_unit, spellings), None):
+                unit, before = unit or stated, rest
         if label:
             settings[_key(name)] = Setting(label, _value(value), unit)
     return settings
@@ -236,9 +262,11 @@ def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
 
 def _value(text: str) -> float | str:
     # A comma is a decimal mark unless it could mark thousands.
-    number = r"[-+]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
+    number = r"[-+]?(\d+\.?\d*|\.\d+|0,\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
     plain = re.fullmatch(number, text.lower().replace("\u2212", "-"))
-    return float(plain[0].replace("d", "e").replace(",", ".")) if plain else text
+    if not plain or re.fullmatch(r"\d{16,}", text):  # a long identifier stays exact
+        return text
+    return float(plain[0].replace("d", "e").replace(",", "."))
 
 
 def _key(name: str) -> str:

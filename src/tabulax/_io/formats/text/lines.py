@@ -10,12 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tabulax._base.errors import TableError
-from tabulax._io.formats.text.cells import is_missing, is_number
+from tabulax._io.formats.text.cells import is_limit, is_missing, is_number
 from tabulax._io.guards import MemoryLimit, decoding
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_COMMENT = re.compile(r'\s*+"?(?!#(?:N/A|[A-Z/0]+[!?]))(#+|%+|!+|//+|\\)')
-_BLANK = re.compile(r'[\s,;|"]*+|(?!.*\*[\s,;]++\*)(?=.*[-=_*]{3})[-=_*\s|+:;,]*+|```\w*|sep=.\s*')
+_COMMENT = re.compile(
+    r'\s*+"?(?!#(?:N/A|[A-Z/0]+[!?])|%[,;|][^\s,;|])'  # a spreadsheet's error, or a row of units
+    r"(#+|%+|!+|//+|\\|;++(?= [A-Za-z][^;]*+$))"
+)
+_BLANK = re.compile(
+    r'[\s,;|"]*+|(?!.*\*[\s,;]++\*)(?=.*[-=_*]{3})[-=_*\s|+:;,]*+|```\w*|sep=.\s*'
+    r"|\s*+\(1\)(?:[\s,;|]++\(\d++\))++\s*"  # a journal's column numbers
+)
 _REMARK = re.compile(r"(?<=\s)[#!](?=\s|$)")
 _BROKEN_CELL = re.compile(r'(?<![^,;\t\n])("[^"\n]++(?<![,;\t]))\n([^"\n]++"(?:[,;\t].*)?)$', re.M)
 _DELIMITERS = "\t;|,"
@@ -122,6 +128,10 @@ class Dialect(NamedTuple):
         """The numbers of columns that the records could have."""
         return range(len(self.filled), len(self.numeric) + 1)
 
+    @property
+    def has_labels(self) -> bool:
+        return not all(self.numeric)
+
     def fitted(self, cells: list[str], width: int) -> list[str] | None:
         """Give a line's cells without empty ones at its ends, if that leaves `width` of them."""
         indented = self.delimiter == "\t" and self.filled.start and len(self.numeric) > width
@@ -138,8 +148,8 @@ class Dialect(NamedTuple):
         if len(cells) < self.filled.stop or any(cells[len(self.numeric) :]):
             return False
         expected = [cell for cell, numeric in zip(cells, self.numeric, strict=False) if numeric]
-        known = (is_number(cell) or is_missing(cell) or cell in fill for cell in expected)
-        return all(known) and any(map(is_number, expected))
+        given = [cell for cell in expected if not is_missing(cell)]
+        return bool(given) and all(is_limit(cell) or cell in fill for cell in given)
 
     def is_labels_alone(self, cells: list[str]) -> bool:
         """Tell whether a line could be a record that lacks all its numbers."""
