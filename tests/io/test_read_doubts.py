@@ -319,6 +319,13 @@ def test_gaps_between_rows_are_left_out_once_confirmed(tmp_path, start, starts, 
     assert tx.read(path, ["m", "x"], "y", rows=start).values.size == 8
 
 
+def test_starts_and_ends_may_leave_gaps_too(tmp_path):
+    path = write_h5(tmp_path / "a", m=X[:2], start=[4, 0], stop=[6, 2], x=[0.0, 1] * 3, y=[*X, *Y])
+    with pytest.raises(tx.TableError, match="rows='stop'"):
+        tx.read(path, ["m", "x"], "y")
+    assert tx.read(path, ["m", "x"], "y", rows="stop").values.tolist() == [[20, 30], [1, 2]]
+
+
 def test_starts_beside_the_last_elements(tmp_path):
     path = write_h5(tmp_path / "a", m=X[:2], start=[0, 3], end=[2, 4], x=[*X, *X[:2]], y=[1.0] * 5)
     assert tx.read(path, ["m", "x"], "y").knots("x").lengths.tolist() == [3, 2]

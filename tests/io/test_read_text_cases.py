@@ -452,3 +452,14 @@ def test_a_bad_line_in_one_file_costs_the_others_no_record(tmp_path):
         tx.read(paths, ["file", "x"], "y", skip=[3])
     table = tx.read(paths, ["file", "x"], "y", skip={str(bad): [3]}, header={sound: 1})
     assert table.knots("x").lengths.tolist() == [3, 2]
+
+
+def test_units_that_a_comment_only_mentions_are_kept_and_compared(tmp_path):
+    paths = [tmp_path / name for name in "abc"]
+    for path, unit in zip(paths, ["meV", "meV", "keV"], strict=True):
+        path.write_text(f"# energy, mu\n# {unit}, cm2/g\n1,2.5\n2,3.5\n")
+    table = tx.read(paths[:2], ["file", "energy"], "mu")
+    assert not table.units
+    assert table.attrs["commented_units"] == {"energy": "meV", "mu": "cm2/g"}
+    with pytest.raises(tx.TableError, match="meV.*keV.*skip="):
+        tx.read(paths, ["file", "energy"], "mu")

@@ -61,13 +61,13 @@ def may_count(name: str) -> bool:
 
 
 def pairs_of(names: Collection[str]) -> list[tuple[str, str]]:
-    """Give the starts and the counts that are named alike, as `x_start` and `x_count` are."""
+    """Pair starts with the counts or ends that are named alike, as `x_start` and `x_count`."""
     return [
         (first, counter)
         for first in names
         if kind_of(first) in ("offsets", "starts")
         for counter in names
-        if kind_of(counter) == "counts"
+        if kind_of(counter) == "counts" or (kind_of(counter) == "ends" and is_general(counter))
         if _stems(first) == _stems(counter) or is_general(first) or is_general(counter)
     ]
 

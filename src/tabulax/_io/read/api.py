@@ -15,7 +15,7 @@ from tabulax._io.guards import error_context
 from tabulax._io.names import match
 from tabulax._io.read.columns import PART_NAME, all_columns
 from tabulax._io.read.files import expanded, is_one_file, labels_of, listed, open_file, read_files
-from tabulax._io.read.join import as_one_row, read_file, stack, warn_of_partial
+from tabulax._io.read.join import as_one_row, check_alike, read_file, stack
 from tabulax._io.read.load import Grid
 from tabulax._io.read.request import OPTIONS, Request, make_request, spelled_as
 from tabulax._io.read.resolve import Resolver
@@ -163,7 +163,7 @@ def read_columns(
     request = request.for_files(len(paths))
     parts = [(str(one), as_one_row(columns_of(one))) for one in progress(paths, "reading files")]
     joined = stack(parts, Columns({PART_NAME: np.array(keys or labels_of(paths))}))
-    warn_of_partial(parts, joined)
+    check_alike(parts, joined)
     return joined
 
 

@@ -100,13 +100,17 @@ def _fold_groups(node: Node) -> None:
 
 
 def _pack_rows(root: Node, node: Node, first: str, counter: str, rows: str | bool | None) -> None:
-    """Lay rows end to end, if their starts and counts put them out of order or leave gaps."""
+    """Lay rows end to end, if their starts and counts or ends shuffle them or leave gaps."""
     start, count = node.fields[first], node.fields[counter]
     if rows not in (None, counter) or not (start.is_vector and count.is_vector):
         return
     if start.shape[0] - count.shape[0] not in (0, 1) or not count.shape[0]:
         return
     starts, counts = start.read()[: count.shape[0]], count.read()
+    has_ends = kind_of(counter) == "ends"
+    if has_ends and np.array_equal(starts[1:], counts[:-1] + 1):  # they are the last elements
+        return
+    counts = counts.astype(float) - has_ends * starts
     if not (starts.min() in (0, 1) and counts.min() >= 0):
         return
     starts, counts = whole_numbers(starts - starts.min(), first), whole_numbers(counts, counter)
@@ -130,12 +134,14 @@ def _pack_rows(root: Node, node: Node, first: str, counter: str, rows: str | boo
     if rows is None and packed[-1] < size:
         raise Ambiguous(
             f"{first!r} and {counter!r} disagree about the rows: pass rows={counter!r} to leave "
-            f"out the values between those that it counts, or rows={first!r} to keep them"
+            f"out the values between its rows, or rows={first!r} to keep them"
         )
     for home, name, field in flat:
         if field.shape[0] == size:
             home.fields[name] = gathered(field, spans(starts, counts))
     node.fields[first] = Field.holding(packed[: start.shape[0]], dims=start.dims)
+    if has_ends:
+        node.fields[counter] = Field.holding(packed[1:], dims=count.dims)
 
 
 def _cut_to_counts(name: str, field: Field, fields: Mapping[str, Field], rows: Any) -> Field:

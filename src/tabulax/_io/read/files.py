@@ -109,7 +109,7 @@ def read_files(files: Any, request: Request) -> Columns:
             parts, request.axes, "put an axis that tells the files apart first in axes="
         )
     joined = join.stack(parts, outer)
-    join.warn_of_partial(parts, joined)
+    join.check_alike(parts, joined)
     joined.attrs = {
         key: value
         for key, value in parts[0][1].attrs.items()

@@ -11,7 +11,8 @@ from tabulax._arrays import Ragged, as_ragged
 from tabulax._base.errors import TableError, listing, warn
 from tabulax._base.offsets import offsets_of, row_of_each
 from tabulax._base.progress import progress
-from tabulax._base.units import convert
+from tabulax._base.units import convert, same_unit
+from tabulax._io.formats.text import COMMENTED_UNITS
 from tabulax._io.guards import error_context
 from tabulax._io.names import counterpart
 from tabulax._io.read.load import load, read_fields
@@ -148,7 +149,17 @@ def refuse_overlap(parts: Sequence[Part], axes: Sequence[str], remedy: str) -> N
         owners.update(dict.fromkeys(rows, place))
 
 
-def warn_of_partial(parts: Sequence[Part], joined: Columns) -> None:
+def check_alike(parts: Sequence[Part], joined: Columns) -> None:
+    """Refuse files whose comments mention other units, and warn of a column that some lack."""
+    mentioned: dict[str, tuple[str, str]] = {}
+    for place, columns in parts:
+        for name, unit in columns.attrs.get(COMMENTED_UNITS, {}).items():
+            origin, first = mentioned.setdefault(name, (place, unit))
+            if counterpart(name, columns, joined) and not same_unit(first, unit):
+                raise TableError(
+                    f"a comment puts {name!r} in {first} in {origin}, but in {unit} in {place}: "
+                    "read them apart with units=, or leave that line out with skip="
+                )
     for place, columns in parts:
         if lost := [name for name in columns if not counterpart(name, columns, joined)]:
             warn(f"{listing(lost)} is left out: {place} has it, but not every other does")

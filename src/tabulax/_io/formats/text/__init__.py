@@ -25,7 +25,6 @@ from tabulax._io.formats.text.header import (
     NoHeader,
     Setting,
     TwoHeaders,
-    are_only_units,
     as_stated,
     find_header,
     keywords_of,
@@ -37,6 +36,7 @@ from tabulax._io.formats.text.lines import Dialect, Line, dialect_of, lines_of, 
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.tree import UNDECLARED, Field, Node, named_apart
 
+COMMENTED_UNITS = "commented_units"  # the attribute for units that a comment only mentions
 _CELL_BYTES = 64  # for each character of a line, while it is split
 _LINE_BYTES = 1024  # that a line above the records takes while they are searched for
 
@@ -104,6 +104,9 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
 
     node = Node(fields=_named(fields, labels, header, blocks, options.names is not None))
     _add_settings(node, settings, blocks, limit, options.decimal)
+    if header and not header.declares_units and any(header.units):
+        remarks = {name: unit for name, unit in zip(labels, header.units, strict=True) if unit}
+        node.attrs = {**node.attrs, COMMENTED_UNITS: remarks}
     return node
 
 
@@ -228,9 +231,7 @@ def _named(
     """Give each field its name and unit. Labels that differ only in their units stay whole."""
     parsed = [(label, None) if given else name_and_unit(label) for label in labels]
     uses = Counter(re.split(r"[\[(]", label)[0].strip() for label in labels)
-    # A comment is free text, in which many a short word is a unit by chance.
-    trusted = header and (not header.line.commented or are_only_units(header.units))
-    under = header.units if header and trusted else [None] * len(labels)
+    under = header.units if header and header.declares_units else [None] * len(labels)
     named = []
     for position, field in enumerate(fields):
         if field is None:

@@ -47,6 +47,11 @@ class Header(NamedTuple):
     units: Sequence[str | None]  # from the line under it
     last: Line  # that line, or else its own
 
+    @property
+    def declares_units(self) -> bool:
+        """A comment is free text, where "meV" may mean MeV. Only brackets make units of it."""
+        return not self.line.commented or self.last.text.lstrip()[:1] in "[("
+
 
 @lru_cache(maxsize=256)  # a run's many files have one header
 def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
@@ -132,7 +137,7 @@ def find_header(
         line = chosen[0]
     labels, under = fitting[line], next((own for own in above if own > line), None)
     if under and under.commented == line.commented:
-        by_vizier = any(own.commented and "VizieR" in own.text for own in above)
+        by_vizier = any(re.match("#(RESOURCE=|.*VizieR Astro)", own.raw) for own in above)
         units = units_under(under, len(labels), dialect, by_vizier and not under.commented)
         if units is not None:
             return Header(line, labels, units, under)
