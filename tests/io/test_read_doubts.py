@@ -365,3 +365,41 @@ def test_the_parts_own_numbers_are_joined_in_one_unit(tmp_path):
     for name in "ab":
         columns = tx.read_columns(tmp_path / name)
         assert (columns["AGE"].tolist(), columns.units["AGE"]) == ([500, 1000], "Myr")
+
+
+@pytest.mark.parametrize(("name", "x"), [("nobs", X), ("nstars", [X, X])])
+def test_one_ordinary_number_beyond_a_count_is_no_padding(tmp_path, name, x):
+    y = [[5.0, 6, 7], [3, 2, 1]]
+    path = write_h5(tmp_path / "a", m=X[:2], x=x, y=y, **{name: [2, 3]})
+    assert tx.read(path, ["m", "x"], "y").values.tolist() == y
+
+
+def test_starts_and_counts_move_only_their_own_arrays(tmp_path):
+    lines = {"line_start": [2, 0], "line_count": [3, 2], "line_E": [1.0, 2, 3, 4, 5]}
+    rest = {"cont_start": [0, 1], "cont_count": [1, 4], "cont_E": [10.0, 11, 12, 13, 14]}
+    columns = tx.read_columns(write_h5(tmp_path / "a", **lines, **rest))
+    assert columns["line_E"].values.tolist() == [3, 4, 5, 1, 2]
+    assert [row.tolist() for row in columns["cont_E"]] == [[10], [11, 12, 13, 14]]
+
+
+@pytest.mark.parametrize(("base", "last"), [(0, 0), (0, 1), (1, 1)])
+def test_shuffled_rows_may_end_on_their_last_elements(tmp_path, base, last):
+    marks = {"x_start": np.array([2, 0]) + base, "x_end": np.array([5, 2]) + base - last}
+    path = write_h5(tmp_path / "a", m=X[:2], x=[*X[:2], *X], y=np.arange(5.0), **marks)
+    assert tx.read(path, ["m", "x"], "y").values.tolist() == [2, 3, 4, 0, 1]
+
+
+def test_starts_that_may_count_from_zero_or_one_are_refused(tmp_path):
+    path = write_h5(tmp_path / "a", m=X[:2], start=[1, 4], count=[2, 2], x=[*X, *X], y=[*Y, *Y])
+    with pytest.raises(tx.TableError, match="two ways"):
+        tx.read(path, ["m", "x"], "y", rows="count")
+
+
+@pytest.mark.parametrize("keys", [[b"c", b"a", b"b"], [2**61 + 3, 2**61 + 1, 2**61 + 2]])
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_an_index_is_paired_by_text_and_identifiers(tmp_path, keys, as_dataset):
+    path = indexed_groups(tmp_path, ["g2", "g0", "g1"], m=X, star=keys)
+    with h5py.File(path, "a") as file:
+        for name, key in zip(["g2", "g0", "g1"], keys, strict=True):
+            (file[name] if as_dataset else file[name].attrs)["star"] = key
+    assert tx.read(path, ["m", "x"], "y")(m=X, x=1.0).tolist() == [0, 1, 2]

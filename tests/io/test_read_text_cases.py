@@ -333,7 +333,9 @@ def test_max_bytes_counts_a_column_of_settings(file):
     [
         ("mass = 1\n# core mass = 0.2", "mass = 2\n# core mass = 0.5", [1, 2]),
         ("Track 1 mass = 1", "Track 2 mass = 2", [1, 2]),
-        ("mass = 1", "mass 5 was dropped", [1, 1]),
+        ("Model 1: mass = 1", "Model 2: mass = 2", [1, 2]),
+        ("mass = 1 Gyr", "mass = 500 Myr.", [1, 0.5]),
+        ("mass = 1", "bad pixels", [1, 1]),
         ("mass=1,z=4", "mass=2,z=4", [1, 2]),
         ("mass = 0,125", "mass = 0,5", [0.125, 0.5]),
         ("mass = 500 Myr", "mass = 1 Gyrs", [500, 1000]),
@@ -357,6 +359,8 @@ def test_a_setting_with_a_decimal_comma(file):
         "# age = 1 Gyr\n# x y\n1 2.5\n# log age = 9.3\n2 3.5\n",
         "# age = 500\n# x y\n1 2.5\n# age = 1 Gyr\n2 3.5\n",
         "# age lum teff\n1 2.5 3\n2 3 4\n# time radius mass\n4 1 1\n",
+        "# mass = 1\n# x y\n1 2.5\n# mass 5 was dropped\n2 3.5\n",
+        "# age = 1 Gyr\n# x y\n1 2.5\n# age = 500 Megayears\n2 3.5\n",
         "name,flux\nA,1.5\nB,0.5\nEta Car\n",
         "name,flux\nEta Car\nA,1.5\nB,0.5\n",
         "name flux err\nA 1.5 1\nB 0.5 1\nC INDEF\n",
@@ -390,8 +394,9 @@ def test_a_first_record_that_holds_another_word_is_no_header(file, names):
     ("head", "units"),
     [
         ("a,b,c\n[nm],[Jy],mag", ["nm", "Jy", "mag"]),
-        ("a,b,c\n[nm],[Jy],1/s", ["nm", "Jy", "1/s"]),
-        ("a,b,c\nK,[cm/s2],mag", ["K", "dex(cm/s2)", "mag"]),
+        ("a,logg,c\nK,[cm/s2],[Msun]", ["K", "dex(cm/s2)", "Msun or dex(Msun)"]),
+        ("# a,b,c\n# -,[nm],[Jy]", [None, "nm", "Jy"]),
+        ("# a,b,c\n# (vacuum),[2],[Jy]", [None] * 3),
         ("# VizieR Astronomical Server\na,b,c\n[K],[cm/s2],mag", ["dex(K)", "dex(cm/s2)", "mag"]),
         ("a,b,c\n%,nm,Jy", ["%", "nm", "Jy"]),
         ("a,b,c\nnm,1,K", ["nm", None, "K"]),
@@ -463,3 +468,26 @@ def test_units_that_a_comment_only_mentions_are_kept_and_compared(tmp_path):
     assert table.attrs["commented_units"] == {"energy": "meV", "mu": "cm2/g"}
     with pytest.raises(tx.TableError, match="meV.*keV.*skip="):
         tx.read(paths, ["file", "energy"], "mu")
+
+
+def test_a_unit_that_may_be_a_logarithm_converts_nothing(file):
+    table = tx.read(file("rho T\n[g/cm3] K\n1 2.5\n2 3.5\n"), "rho", "T")
+    with pytest.raises(tx.TableError, match="cannot be converted"):
+        table(rho=1.5 * u.g / u.cm**3)
+
+
+def test_a_quoted_header_that_lacks_a_name_needs_quoted_row_names(file):
+    with pytest.raises(tx.TableError, match="names="):
+        tx.read_columns(file('"wave" "flux"\n400 2.5 0.1\n500 3.5 0.1\n'))
+
+
+def test_ipac_nulls_and_keywords(tmp_path):
+    head = "|  wave |  flux |\n| double| double|\n|   um  |   mJy |\n|  null |  -999 |\n\n"
+    for mass in (1, 2):
+        body = "   1.0     2.0   \n   2.0   -999.0  \n   3.0     4.0   \n"
+        (tmp_path / f"m{mass}").write_text(f"\\mass = {mass}\n{head}{body}")
+    np.testing.assert_array_equal(tx.read_columns(tmp_path / "m1")["flux"], [2, np.nan, 4])
+    assert tx.read(tmp_path / "m?", ["mass", "wave"], "flux").knots("mass").tolist() == [1, 2]
+    (tmp_path / "m1").write_text(f"{head}   1.0  -12.50   \n")
+    with pytest.raises(tx.TableError, match="line 6 runs under a bar"):
+        tx.read_columns(tmp_path / "m1")

@@ -67,7 +67,7 @@ def pairs_of(names: Collection[str]) -> list[tuple[str, str]]:
         for first in names
         if kind_of(first) in ("offsets", "starts")
         for counter in names
-        if kind_of(counter) == "counts" or (kind_of(counter) == "ends" and is_general(counter))
+        if kind_of(counter) in ("counts", "ends")
         if _stems(first) == _stems(counter) or is_general(first) or is_general(counter)
     ]
 

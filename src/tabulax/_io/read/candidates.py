@@ -5,6 +5,7 @@ A marker is taken if its name declares it, or if the knots bear it out. Else the
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tabulax._base.offsets import offsets_of, row_of_each, spans
 from tabulax._io.guards import error_context
 from tabulax._io.markers import declares_rows, is_about, is_general, is_plain, kind_of, pairs_of
 from tabulax._io.names import absent, match, scalar_attr
-from tabulax._io.read.rows import gathered, split, whole_numbers
+from tabulax._io.read.rows import split, whole_numbers
 from tabulax._io.slots import Slots
 from tabulax._io.tree import Field, Node
 
@@ -36,6 +37,7 @@ class Candidate(NamedTuple):
     marker: str
     kind: str
     offsets: np.ndarray
+    order: np.ndarray | None = None  # the elements row by row, where they are not stored so
 
 
 class Ambiguous(TableError):
@@ -43,10 +45,13 @@ class Ambiguous(TableError):
 
 
 def markers(fields: Mapping[str, Field], rows: str | bool | None) -> dict[str, Field]:
-    """Give the column that `rows=` names, or else all that could mark rows."""
+    """Give the column that `rows=` names and then its starts, or else all that could mark rows."""
     if isinstance(rows, str):
         name = match(rows, fields)
-        return {name: fields[name]} if name and fields[name].numeric and fields[name].shape else {}
+        if not name or not fields[name].numeric or not fields[name].shape:
+            return {}
+        starts = [first for first, own in pairs_of(markers(fields, None)) if own == name]
+        return {marker: fields[marker] for marker in (name, *starts)}
     return {
         name: field
         for name, field in fields.items()
@@ -63,8 +68,6 @@ def mark_rows(root: Node, rows: str | bool | None) -> None:
     if rows is not False:
         _fold_groups(root)
         for node in root.walk():
-            for pair in pairs_of(markers(node.fields, None)):
-                _pack_rows(root, node, *pair, rows)
             for name, field in node.fields.items():
                 if field.ragged:
                     node.fields[name] = _cut_to_counts(name, field, node.fields, rows)
@@ -95,59 +98,16 @@ def _fold_groups(node: Node) -> None:
         assert found is not None
         unit = flat.unit or scalar_attr("units", child.attrs)
         aliases = (f"{name}/{content[0]}",)
-        node.fields[name] = split(flat, found.offsets).derive(unit=unit, aliases=aliases)
-    node.children = kept
-
-
-def _pack_rows(root: Node, node: Node, first: str, counter: str, rows: str | bool | None) -> None:
-    """Lay rows end to end, if their starts and counts or ends shuffle them or leave gaps."""
-    start, count = node.fields[first], node.fields[counter]
-    if rows not in (None, counter) or not (start.is_vector and count.is_vector):
-        return
-    if start.shape[0] - count.shape[0] not in (0, 1) or not count.shape[0]:
-        return
-    starts, counts = start.read()[: count.shape[0]], count.read()
-    has_ends = kind_of(counter) == "ends"
-    if has_ends and np.array_equal(starts[1:], counts[:-1] + 1):  # they are the last elements
-        return
-    counts = counts.astype(float) - has_ends * starts
-    if not (starts.min() in (0, 1) and counts.min() >= 0):
-        return
-    starts, counts = whole_numbers(starts - starts.min(), first), whole_numbers(counts, counter)
-    packed, ends = offsets_of(counts), starts + counts
-    order = np.lexsort((counts, starts))
-    if (starts == packed[:-1]).all() or (starts[order][1:] < ends[order][:-1]).any():
-        return
-    for homes in ([node], root.walk()):
-        flat = [
-            (home, name, field)
-            for home in homes
-            for name, field in home.fields.items()
-            if field.shape[:1] >= (ends.max(),) and field.shape[0] != len(counts)
-            if field is not start and not field.ragged
-        ]
-        if flat:
-            break
-    size = min((field.shape[0] for *_, field in flat), default=0)
-    if not size or (rows is None and start.shape != count.shape and not is_plain(counter)):
-        return
-    if rows is None and packed[-1] < size:
-        raise Ambiguous(
-            f"{first!r} and {counter!r} disagree about the rows: pass rows={counter!r} to leave "
-            f"out the values between its rows, or rows={first!r} to keep them"
+        node.fields[name] = split(flat, found.offsets, found.order).derive(
+            unit=unit, aliases=aliases
         )
-    for home, name, field in flat:
-        if field.shape[0] == size:
-            home.fields[name] = gathered(field, spans(starts, counts))
-    node.fields[first] = Field.holding(packed[: start.shape[0]], dims=start.dims)
-    if has_ends:
-        node.fields[counter] = Field.holding(packed[1:], dims=count.dims)
+    node.children = kept
 
 
 def _cut_to_counts(name: str, field: Field, fields: Mapping[str, Field], rows: Any) -> Field:
     """Leave out of variable-length rows what lies beyond the count that is named after them."""
     marks = {n: f for n, f in markers(fields, rows).items() if f.shape == field.shape}
-    own = list(marks) if rows else counts_about(name, marks)
+    own = list(marks)[:1] if rows else counts_about(name, marks)
     if len(own) != 1:
         return field
     marker, column = own[0], marks[own[0]]
@@ -193,8 +153,13 @@ def flat_rows(
         and not (field.dim(0) and field.dim(0) == flat.dim(0))
         if chosen or count is None or field.shape[0] - count in (0, 1)
     }
-    declared = [marker for marker in marks if chosen or declares_rows(marker, name)]
+    declared = list(marks)[:1] if chosen else [m for m in marks if declares_rows(m, name)]
     declared = [marker for marker in declared if is_about(marker, name)] or declared
+    pairs = [pair for pair in pairs_of(marks) if not declared or set(pair) & set(declared)]
+    if len(pairs) == 1 and count in (None, marks[pairs[0][1]].shape[0]):
+        placed = _placed_rows(*pairs[0], marks, size, chosen)
+        if placed:
+            return placed
     fitting, faults = [], {}
     for marker in declared or marks:
         try:
@@ -225,7 +190,6 @@ def flat_rows(
         names = listing([first.marker, rivals[0].marker])
         raise Ambiguous(f"any of {names} could mark the rows: choose one with rows=")
     gaps = [marker for marker in faults if is_general(marker) and declared]
-    gaps = [marker for marker in gaps if not _are_last_elements(marks[marker].read(), first)]
     if gaps and "starts" in (first.kind, kind_of(gaps[0])):
         raise TableError(
             f"{first.marker!r} and {gaps[0]!r} disagree about the rows ({faults[gaps[0]]}): pass "
@@ -234,8 +198,45 @@ def flat_rows(
     return first
 
 
-def _are_last_elements(marks: np.ndarray, found: Candidate) -> bool:
-    return np.array_equal(marks, found.offsets[1:] - 1)
+def _placed_rows(
+    first: str, counter: str, marks: Mapping[str, Field], size: int, chosen: bool
+) -> Candidate | None:
+    """Read rows that each have a start and a count or an end, and so may lie anywhere."""
+    starts, counts = (marks[marker].read().astype(float) for marker in (first, counter))
+    is_closed = len(starts) == len(counts) + 1 and (chosen or is_plain(counter))
+    if not len(counts) or not (is_closed or len(starts) == len(counts)):
+        return None
+    starts = starts[: len(counts)]
+    order = np.lexsort((counts, starts))
+    # Either may count from 1, and an end may be the last element or the one after it.
+    lengths = [counts] if kind_of(counter) == "counts" else [counts - starts, counts - starts + 1]
+    fitting = []
+    for begins, own in product([starts, starts - 1], lengths):
+        ends = begins + own
+        inside = begins.min() >= 0 and own.min() >= 0 and ends.max() <= size
+        apart = (begins[order][1:] >= ends[order][:-1]).all()
+        if inside and apart and (begins.min() == 0 or ends.max() == size):
+            fitting.append((whole_numbers(begins, first), whole_numbers(own, counter)))
+    whole = [(begins, own) for begins, own in fitting if own.sum() == size]
+    if fitting and not (whole or chosen):
+        raise Ambiguous(
+            f"{first!r} and {counter!r} disagree about the rows: pass rows={counter!r} to leave "
+            f"out the values between its rows, rows={first!r} to keep them, or rows=False if "
+            "neither marks rows"
+        )
+    if len(fitting) > 1 and not whole:
+        raise Ambiguous(
+            f"{first!r} and {counter!r} fit in two ways, an element apart: divide what "
+            "tx.read_columns(path, rows=False) gives"
+        )
+    if not fitting:
+        return None
+    begins, own = (whole or fitting)[0]
+    offsets = offsets_of(own)
+    in_order = whole and (begins == offsets[:-1]).all()
+    return Candidate(
+        counter, str(kind_of(counter)), offsets, None if in_order else spans(begins, own)
+    )
 
 
 def _fitting(
@@ -294,7 +295,7 @@ def _restarts_at(knots: np.ndarray, found: Candidate) -> bool:
 def count_of(name: str, padded: Field, marks: Mapping[str, Field], chosen: bool) -> str | None:
     """Find the column that holds the lengths of a padded field's rows, if there is one."""
     marks = {n: f for n, f in marks.items() if f.shape == padded.shape[:1]}
-    own = list(marks) if chosen else counts_about(name, marks)
+    own = list(marks)[:1] if chosen else counts_about(name, marks)
     if len(own) == 1 or not marks or len(padded.shape) != 2 or not padded.numeric:
         return own[0] if len(own) == 1 else None
     proven, unproven = {}, []
@@ -322,17 +323,15 @@ def count_of(name: str, padded: Field, marks: Mapping[str, Field], chosen: bool)
 
 
 def count_shown_by(arrays: Sequence[Field], marks: Mapping[str, Field]) -> str | None:
-    """Find a count beyond which each array holds one number, and just where that begins."""
+    """Find a count beyond which each array holds one filler: zero, negative or huge."""
     for marker, mark in marks.items():
         counts, width = mark.read(), arrays[0].shape[1]
         cut = np.flatnonzero(counts < width)
         if not len(cut) or counts.min() < 0 or counts.max() > width:
             continue
         beyond = np.arange(width) >= counts[cut, None]
-        blocks = [array.read((cut,)) for array in arrays]
-        is_filled = all(np.ptp(block[beyond].astype(float)) == 0 for block in blocks)
-        ends = (lengths_before(block, block[beyond][0]) for block in blocks if block.ndim == 2)
-        if is_filled and any((own == counts[cut]).all() for own in ends):
+        fillers = (np.unique(array.read((cut,))[beyond]) for array in arrays)
+        if all(len(own) == 1 and (own[0] <= 0 or own[0] > 1e19) for own in fillers):
             return marker
     return None
 

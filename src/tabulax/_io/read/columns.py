@@ -96,14 +96,14 @@ def _with_flat_rows(fields: dict[str, Field], request: Request) -> dict[str, Fie
     divided = dict(fields)
     for name, field in arrays.items():
         # What one column's knots bear out holds for the others of its size.
-        alike = (own for own in found.values() if own.offsets[-1] == field.shape[0])
+        alike = (own for other, own in found.items() if arrays[other].shape[0] == field.shape[0])
         own_rows = found.get(name) or next(alike, None)
         if own_rows is None:
             continue
         one_a_row = field.shape[0] == len(own_rows.offsets) - 1
         named_after = [other for other in arrays if is_about(own_rows.marker, other)]
         if not (one_a_row and (not field.is_vector or (named_after and name not in named_after))):
-            divided[name] = rows.split(field, own_rows.offsets)
+            divided[name] = rows.split(field, own_rows.offsets, own_rows.order)
     return divided
 
 

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, product
+from functools import partial
+from itertools import islice, product, takewhile
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +32,7 @@ def index_order(table: Node, parts: Sequence[Node], confirmed: bool) -> np.ndarr
     }
     numeric = {name: c.astype(float) for name, c in columns.items() if c.dtype.kind in "biuf"}
     numbers = _numbers_in_names(parts)
-    links = [*_by_name(columns, parts), *_by_number(numeric, parts), *_by_attrs(numeric, parts)]
+    links = [*_by_name(columns, parts), *_by_number(numeric, parts), *_by_attrs(columns, parts)]
     for _, order in links or _by_value(numeric, numbers):
         if order is not None:
             return order
@@ -109,20 +111,27 @@ def _by_number(columns: Mapping[str, np.ndarray], parts: Sequence[Node]) -> Iter
 
 
 def _by_attrs(columns: Mapping[str, np.ndarray], parts: Sequence[Node]) -> Iterator[Link]:
-    """Follow the columns that the parts repeat, as attributes or keywords of the same names."""
+    """Follow the columns that the parts repeat, as attributes or scalars of the same names."""
     repeated = {}
-    for name in columns:
-        if isinstance(scalar_attr(name, parts[0].attrs), int | float):
-            own = np.array([scalar_attr(name, part.attrs) for part in parts])
-            if own.dtype.kind in "iuf" and np.ptp(own) > 0:
-                repeated[name] = own
-    if not repeated:
-        return
-    order = _paired([*repeated.values()], [columns[name] for name in repeated])
-    for name, own in repeated.items():
+    for name, column in columns.items():
+        stated = list(takewhile(lambda own: own is not None, map(partial(_stated, name), parts)))
+        own = np.array(stated)
+        is_alike = (own.dtype.kind == "U") == (column.dtype.kind == "U")
+        if len(stated) == len(parts) and len(set(stated)) > 1 and is_alike:
+            both = np.concatenate([own, column])
+            # Text and long integers are compared by rank, which is exact.
+            numbers = both if both.dtype.kind == "f" else np.unique(both, return_inverse=True)[1]
+            repeated[name] = np.split(numbers, 2)
+    order = _paired(*zip(*repeated.values(), strict=True)) if repeated else None
+    for name, (own, column) in repeated.items():
         # They may be rounded, or in other units, but cannot run the other way.
-        if order is not None or (np.diff(own) * np.diff(columns[name]) < 0).any():
+        if order is not None or (np.diff(own) * np.diff(column) < 0).any():
             yield name, order
+
+
+def _stated(name: str, part: Node) -> Any:
+    field = part.fields.get(name)
+    return field.read().item() if field and not field.shape else scalar_attr(name, part.attrs)
 
 
 def _by_value(columns: Mapping[str, np.ndarray], numbers: list[np.ndarray]) -> Iterator[Link]:
@@ -165,10 +174,10 @@ def _are_in_order(
     paths = [part.path for part in parts]
     # z004 and z02 are decimals without their points, which sort in another order.
     has_fractions = len(set(map(len, paths))) > 1 and any(re.search(r"\D0\d", p) for p in paths)
-    steps = [np.sign(np.diff(own)) for own in columns.values() if len(set(own)) == len(parts)]
+    steps = [np.sign(np.diff(abs(own))) for own in columns.values() if len(set(own)) == len(parts)]
 
     def is_in_step(own: np.ndarray) -> bool:
-        in_step = all(np.array_equal(step, np.sign(np.diff(own))) for step in steps)
+        in_step = all(np.array_equal(step, np.sign(np.diff(abs(own)))) for step in steps)
         return bool(steps) and in_step and not has_fractions
 
     return _are_alike(parts) and all(_is_count(own) or is_in_step(own) for own in numbers)

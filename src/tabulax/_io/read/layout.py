@@ -142,7 +142,7 @@ def _with_flat_rows(
 
     def divided(own: Field) -> Field:
         flat = own.shape[:1] == (size,) and not own.ragged
-        return rows.split(own, found.offsets) if flat else own
+        return rows.split(own, found.offsets, found.order) if flat else own
 
     axes = {n: f if n != name and f.shape == (count,) else divided(f) for n, f in axes.items()}
     values = {n: divided(own) for n, own in values.items() if own is not marks[found.marker]}

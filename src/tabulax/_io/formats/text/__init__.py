@@ -276,8 +276,8 @@ def _add_settings(
     sizes = np.diff([*(block.start for block in blocks), count])
     attrs = {}
     for key, setting in first.items():
-        (label, value, unit), name = setting, name_and_unit(setting.label)[0]
-        stated = [block.settings.get(key, setting)[1:] for block in blocks]
+        (label, value, unit, _), name = setting, name_and_unit(setting.label)[0]
+        stated = [block.settings.get(key, setting)[1:3] for block in blocks]
         if len(set(stated)) < 2:
             attrs[label] = value
             node.keywords[name] = node.keywords[label] = value, unit

@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,9 +35,9 @@ from tabulax._io.guards import MemoryLimit
 
 _PIECE = 2**18  # characters or cells, of which Python's own objects are held at once
 _REMARK = re.compile(r"\w[a-z]*+(,? [a-z]{2,}+)++[.!?]?")
-_LOOSE_SETTING = re.compile(
-    r"^\s*+(\w++)\s*+[~\u2248]?(?=\s*+[-+.\d]\S*+\s*+\S*+\s*$)"
-)  # as "mass 2"
+_LOOSE_SETTING = re.compile(r"^\s*+(\w++)\s*+[~\u2248]?(?=\s*+[-+.\d])")  # as "mass 2"
+_EVERYDAY = {"a", "are", "bad", "block", "data", "end", "first", "here", "is", "more", "new"}
+_EVERYDAY |= {"next", "no", "not", "note", "second", "see", "starts", "the", "third", "was", "were"}
 _NOTE = re.compile(r"EOF|END\b.*|\S+ \S+ .*|.*[:.!)]|\S+:.*", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(total|sum)", re.IGNORECASE)
 
@@ -99,7 +99,7 @@ class Body:
         dialect: Dialect,
         width: int,
         header: Header | None,
-        settings: Collection[str],
+        settings: Mapping[str, Setting],
         limit: MemoryLimit,
     ) -> None:
         self._settings = settings  # those of the first block, which alone can change
@@ -191,13 +191,16 @@ class Body:
         stated = settings_of(line.text)
         found = stated or settings_of(_LOOSE_SETTING.sub(r"\1 = ", line.text))
         changed = {name: own for name, own in found.items() if name in self._settings}
-        for name in found.keys() - changed.keys():
-            for known in {name.swapcase(), name.rpartition(" ")[2]} - found.keys():
-                if known in self._settings:
-                    raise TableError(
-                        f"{line} may change {known!r}, but under another name or letter case: pass "
-                        f"skip=[{line.number}] if it does not, or read the blocks apart with skip="
-                    )
+        for name, own in found.items():
+            others = {name.swapcase(), name.rpartition(" ")[2]} - found.keys()
+            known = next(filter(self._settings.__contains__, (name, *others)), None)
+            # A word after the number may be a unit that is not known, or make a sentence of it.
+            may_differ = not stated or (known and self._settings[known].unit and not own.unit)
+            if known and (known != name or (may_differ and own.remark[:1].isalpha())):
+                raise TableError(
+                    f"{line} may change {known!r}, but in other words, units or letter case: pass "
+                    f"skip=[{line.number}] if it does not, or read the blocks apart with skip="
+                )
         if changed:
             self._change(settings=self.blocks[-1].settings | changed)
         return bool(stated or changed)
@@ -232,11 +235,13 @@ class Body:
             return False
         assert self._header is not None
         first, text = self._header.line, line.text.strip()
-        shared = sum(_name(label).casefold() in names_in(self._header.labels) for label in labels)
+        shared = len(names_in(self._header.labels) & {_name(label).casefold() for label in labels})
         # Small words are a remark, unless the first header looks just the same.
         is_alike = text.islower() and text[-1].isalpha() and _REMARK.fullmatch(first.text.strip())
-        is_remark = (_REMARK.fullmatch(text) and not is_alike) or self._width == 1
-        return 2 * shared >= self._width or (line.commented and first.commented and not is_remark)
+        is_remark = _REMARK.fullmatch(text) and not (is_alike and _EVERYDAY.isdisjoint(labels))
+        return 2 * shared >= self._width or (
+            line.commented and first.commented and self._width > 1 and not is_remark
+        )
 
     @staticmethod
     def _units(labels: Sequence[str], under: Sequence[str | None]) -> list[str | None]:

@@ -17,7 +17,7 @@ from tabulax._io.tree import UNDECLARED, Field, Node, plain_attrs
 _SIGNS = {
     "Ecsv": re.compile(r"\s*+# %ECSV"),
     "Mrt": re.compile(r"(?:.*+\n){0,200}?Byte-by-byte Description of file"),
-    "Ipac": re.compile(r"(?:\\.*+\n|\n)*+(?:\|.*+\n){1,4} [^|\n]*+(?:\n|$)"),
+    "Ipac": re.compile(r"(?:\\.*+\n|\n)*+(?:\|.*+\n){1,4}\n*+ [^|\n]*+(?:\n|$)"),
     "Rdb": re.compile(r"(?:#.*+\n)*+.*+\n(?:\d*[NS]\t)++\d*[NS]\n"),
 }
 _BYTES_PER_CELL = 200  # that astropy needs as it reads
@@ -50,12 +50,17 @@ def declared_node(
     with decoding(f"the {kind.upper()} table"), quietly():
         reader = ascii.get_reader(reader_cls=getattr(ascii, kind), fill_values=words)
         table = reader.read(lines)
-        declared = {column.name: column for column in reader.header.cols}
+        nulls = {column.name: getattr(column, "null", "") for column in reader.header.cols}
+        nulls |= {own[2]: own[0] for own in reader.data.fill_values if len(own) == 3}  # IPAC's
         if kind in ("Mrt", "Ipac") and not (trust_end or text.endswith("\n")):
             _check_last_line(lines[-len(table) :], reader.header.cols[-1].end, text.count("\n") + 1)
         if names is not None and not len(set(names)) == len(names) == len(table.colnames):
             raise TableError(f"names= must give {len(table.colnames)} different names")
         node = Node(attrs=plain_attrs(table.meta))
+        if kind == "Ipac":
+            _check_bars(text.split("\n"), [column.start - 1 for column in reader.header.cols])
+            stated = table.meta.get("keywords", {}).items()
+            node.keywords = {name: (own["value"], None) for name, own in stated}
         for name, (own, column) in zip(names or table.colnames, table.columns.items(), strict=True):
             data = as_array(column, name)
             if column.dtype.kind in "iu" and data.dtype.kind == "f" and (abs(data) >= 2**53).any():
@@ -63,7 +68,7 @@ def declared_node(
             if data.dtype == object:
                 data = as_ragged(data, name) if len(data) and np.ndim(data[0]) else data.astype(str)
             with suppress(ValueError):  # astropy compares a null's spelling, not its value
-                data = blank(data, [float(getattr(declared.get(own), "null", None) or "")])
+                data = blank(data, [float(nulls.get(own) or "")])
             limit.spend(getattr(data, "values", data).nbytes, f"column {name!r}")
             unit = getattr(column, "unit", None)
             unit = None if unit is None else str(unit)
@@ -79,3 +84,13 @@ def _check_last_line(records: list[str], width: int, number: int) -> None:
             f"line {number}, the last, may be cut short: pass skip=[{number}] to leave it out, "
             "or skip=0 if it is whole"
         )
+
+
+def _check_bars(lines: list[str], bars: list[int]) -> None:
+    """Refuse what lies under IPAC's bars, such as a minus sign, which astropy would drop."""
+    for number, line in enumerate(lines, 1):
+        if line.startswith(" ") and any(line[bar : bar + 1].strip() for bar in bars):
+            raise TableError(
+                f"line {number} runs under a bar of the header: pass skip=[{number}] to leave it "
+                "out, or skip the header and pass names="
+            )

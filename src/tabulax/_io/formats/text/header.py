@@ -15,7 +15,8 @@ _LEAD = re.compile(r"\s*+(columns?|fields):", re.IGNORECASE)
 _EQUALS = re.compile(r"=|:(?=\s|[-+.\d]+\s*$)")
 _SETTING = re.compile(r"\s*+[^\s,;=(\[]++=|.*?(\s=|=\s|:\s)")
 _LEAD_IN = re.compile(
-    r"^(now|then|next|for|with|at|(track|model|block|run|table|set|isochrone) #?\d++)[\s:,-]++",
+    r"^(now|then|next|for|with|at|(track|model|block|run|table|set|isochrone|star) #?\d++"
+    r"|[a-z]++ #?\d++:)[\s:,-]++(?=\w[^=]*+=)",
     re.IGNORECASE,
 )
 _MORE_DIGITS = re.compile(r"([x*\u00d7]\s*)?\d")  # as in 5 000, or 2 x 10^3
@@ -50,7 +51,16 @@ class Header(NamedTuple):
     @property
     def declares_units(self) -> bool:
         """A comment is free text, where "meV" may mean MeV. Only brackets make units of it."""
-        return not self.line.commented or self.last.text.lstrip()[:1] in "[("
+        if not self.line.commented:
+            return True
+        stated = filter(None, self.units)
+        return all(
+            is_unit(u) and not is_number(u) and _is_in_brackets(u, self.last) for u in stated
+        )
+
+
+def _is_in_brackets(unit: str, line: Line) -> bool:
+    return f"[{unit}]" in line.text or f"({unit})" in line.text
 
 
 @lru_cache(maxsize=256)  # a run's many files have one header
@@ -66,8 +76,9 @@ def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
         ways.append(re.findall(r"\S++(?:\s++(?:\[[^][]*+\]|\([^()]*+\)))?", text))
         ways.append([label.strip() for label in re.split(r"\s\s++|\t", text.strip())])
         if line.commented:
-            ways.insert(0 if ", " in text else len(ways), split(text, ","))
-    if text.startswith('"') and text.count('"') == 2 * len(cells):
+            is_list = all(word.endswith(",") for word in text.split()[:-1])
+            ways.insert(0 if is_list else len(ways), split(text, ","))
+    if dialect.quoted and text.count('"') == 2 * len(cells):
         ways.append(["", *cells])  # R gives its row names no label
     labels = next((way for way in ways if len(way) in dialect.widths), None)
     # A title may be padded with delimiters.
@@ -90,6 +101,8 @@ def name_and_unit(label: str) -> tuple[str, str | None]:
 
 def as_stated(name: str, unit: str) -> str:
     """Give the unit of a column, which may hold the logarithm of what its label states."""
+    if " or dex(" in unit and _LOGARITHM.match(name):
+        return unit.partition(" or ")[2]
     if unit.startswith(("dex", "log", "mag")):
         return unit
     if _LOGARITHM.match(name):
@@ -109,10 +122,13 @@ def units_of(cells: Sequence[str], by_vizier: bool = False) -> list[str | None] 
     if not all(cell == "cgs" or (is_unit(cell) and not is_number(cell)) for cell in plain):
         return None
     units: list[str | None] = [None if is_missing(cell) else cell for cell in bare]
-    # VizieR brackets only the units of logarithms. Others may leave a few units bare.
-    bare_units = sum(cell not in ("mag", "%", "dex") for cell in plain)
-    if by_vizier or bare_units >= sum(cell[:1] == "[" for cell in cells):
-        units = [f"dex({u})" if u and c[0] == "[" else u for u, c in zip(units, cells, strict=True)]
+    # VizieR brackets only the units of logarithms, and others leave a few units bare. Where it is
+    # unclear which is meant, the unit is one that converts to nothing.
+    if by_vizier or any(cell not in ("mag", "%", "dex") for cell in plain):
+        form = "dex({0})" if by_vizier else "{0} or dex({0})"
+        units = [
+            form.format(u) if u and c[0] == "[" else u for u, c in zip(units, cells, strict=True)
+        ]
     return units
 
 
@@ -224,15 +240,16 @@ class Setting(NamedTuple):
     label: str  # as it is written
     value: float | str
     unit: str | None
+    remark: str = ""  # what follows them
 
 
 def settings_of(text: str) -> dict[str, Setting]:
     """Read `mass = 0.6` or `Z= 0.02 Age = 3 Gyr`, by names without units or letter case."""
     text = re.sub(r"(?<=\d)([,;])(?=[A-Za-z]\w*+\s*+=)", r"\1 ", text)
-    before, *pieces = _EQUALS.split(text.strip(' \t,;"'))
+    before, *pieces = _EQUALS.split(_LEAD_IN.sub("", text.strip(' \t,;"')))
     settings = {}
     for number, piece in enumerate(pieces, 1):
-        label = _LEAD_IN.sub("", re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip())
+        label = re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip()
         value, before = [*piece.split(maxsplit=1), "", ""][:2]
         value, is_last = value.rstrip(",;"), number == len(pieces)
         word, rest = [*before.split(maxsplit=1), "", ""][:2]
@@ -241,12 +258,12 @@ def settings_of(text: str) -> dict[str, Setting]:
             value = piece.strip()
         # In "Z = 1 t (Gyr) = 2", the word after the value starts the next name.
         elif is_last or rest[:1] not in "([":
-            word = word.strip(",;[]()")
+            word = word.strip(",;.[]()")
             spellings = before.strip(" ,;[]()") if is_last else word, re.sub("(?<=yr)s$", "", word)
             if stated := next(filter(is_unit, spellings), None):
                 unit, before = unit or stated, rest
         if label:
-            settings[_key(name)] = Setting(label, _value(value), unit)
+            settings[_key(name)] = Setting(label, _value(value), unit, before if is_last else "")
     return settings
 
 
@@ -267,9 +284,9 @@ def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
 
 def _value(text: str) -> float | str:
     # A comma is a decimal mark unless it could mark thousands.
-    number = r"[-+]?(\d+\.?\d*|\.\d+|0,\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
+    number = r"[-+]?(\d++\.?\d*+|\.\d+|0,\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
     plain = re.fullmatch(number, text.lower().replace("\u2212", "-"))
-    if not plain or re.fullmatch(r"\d{16,}", text):  # a long identifier stays exact
+    if not plain or re.fullmatch(r"\d{16,}", text.rstrip("0")):  # a long identifier stays exact
         return text
     return float(plain[0].replace("d", "e").replace(",", "."))
 

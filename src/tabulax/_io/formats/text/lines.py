@@ -122,6 +122,7 @@ class Dialect(NamedTuple):
     delimiter: str | None  # None for whitespace
     numeric: tuple[bool, ...]  # for each cell
     filled: range  # the cells that remain without the delimiters at a line's ends
+    quoted: bool = False  # whether the first cell is
 
     @property
     def widths(self) -> range:
@@ -209,5 +210,7 @@ def _trial(sample: list[str], delimiter: str | None) -> tuple[tuple[float, bool]
     # One column of decimal commas is far less likely than two columns.
     if width == 1 and (delimiter is not None or any("," in line for line in sample)):
         share = -1
-    dialect = Dialect(delimiter, tuple(numeric or [True] * width), range(filled[0], filled[-1] + 1))
+    quoted = all(line.startswith('"') for line in sample)
+    used = range(filled[0], filled[-1] + 1)
+    dialect = Dialect(delimiter, tuple(numeric or [True] * width), used, quoted)
     return (share, width > 1), dialect
