@@ -21,6 +21,10 @@ class TooBig(TableError):
     """The size limit was reached."""
 
 
+class Ambiguous(TableError):
+    """The file has two readings, and the user must choose."""
+
+
 class MemoryLimit:
     """The bytes that reading may still allocate."""
 

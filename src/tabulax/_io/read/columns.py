@@ -9,10 +9,13 @@ import numpy as np
 from tabulax._base.errors import TableError
 from tabulax._base.progress import progress
 from tabulax._io.formats.arrays import blank
-from tabulax._io.guards import TooBig, error_context
+from tabulax._io.guards import Ambiguous, TooBig, error_context
 from tabulax._io.markers import is_about, kind_of, may_count
 from tabulax._io.names import short_names
-from tabulax._io.read import candidates, cf, rows
+from tabulax._io.read import cf, rows
+from tabulax._io.read.candidates import markers
+from tabulax._io.read.candidates.flat import flat_rows
+from tabulax._io.read.candidates.padded import check_counts, count_of, filled_lengths
 from tabulax._io.read.index_table import index_order
 from tabulax._io.read.join import as_one_row, stack
 from tabulax._io.read.request import Request
@@ -74,9 +77,7 @@ def _with_cf_rows(fields: dict[str, Field]) -> dict[str, Field] | None:
 def _with_flat_rows(fields: dict[str, Field], request: Request) -> dict[str, Field]:
     """Divide the arrays that a marker fits. One that fits none, though it should, is damaged."""
     chosen = isinstance(request.rows, str)
-    marks = {
-        n: f for n, f in candidates.markers(fields, request.rows).items() if chosen or kind_of(n)
-    }
+    marks = {n: f for n, f in markers(fields, request.rows).items() if chosen or kind_of(n)}
     arrays = {n: f for n, f in fields.items() if n not in marks and f.shape and not f.ragged}
     found, faults = {}, []
     for name, field in arrays.items() if marks else ():
@@ -84,12 +85,12 @@ def _with_flat_rows(fields: dict[str, Field], request: Request) -> dict[str, Fie
         # Counts beside vectors are those of padded rows.
         own = {n: f for n, f in marks.items() if n not in per_row or field.is_vector}
         try:
-            if rows_found := candidates.flat_rows(name, field, own, None, chosen, request.row_kind):
+            if rows_found := flat_rows(name, field, own, None, chosen, request.row_kind):
                 found[name] = rows_found
         except TooBig:
             raise
         except TableError as fault:
-            if not per_row and not isinstance(fault, candidates.Ambiguous):
+            if not per_row and not isinstance(fault, Ambiguous):
                 faults.append(fault)
     if faults and not found and all(field.is_vector for field in arrays.values()):
         raise faults[0]
@@ -112,7 +113,7 @@ def _with_padded_rows(
 ) -> dict[str, Field]:
     """Cut arrays of one shape to a count, or to where they all end unless that is a grid's hole."""
     chosen = isinstance(request.rows, str)
-    marks = candidates.markers(fields, request.rows)
+    marks = markers(fields, request.rows)
     marks = {n: f for n, f in marks.items() if chosen or kind_of(n) or may_count(n)}
     groups: dict[tuple, dict[str, Field]] = defaultdict(dict)
     for name, field in fields.items():
@@ -122,7 +123,7 @@ def _with_padded_rows(
     for ((_, width), _), arrays in groups.items():
         counted = {}
         for name, field in arrays.items():
-            with suppress(candidates.Ambiguous):  # whole arrays lose nothing
+            with suppress(Ambiguous):  # whole arrays lose nothing
                 # Vectors of another width, such as a row's parameters, are not what it counts.
                 fitting = {
                     marker: mark
@@ -130,12 +131,12 @@ def _with_padded_rows(
                     if width == max(key[0][1] for key in groups)
                     or not mark.read().max(initial=0) > width
                 }
-                counted[name] = candidates.count_of(name, field, fitting, chosen)
+                counted[name] = count_of(name, field, fitting, chosen)
         shared = next(filter(None, counted.values()), None)
         lengths = None if shared else _filled_lengths(arrays, fields, attrs, request)
         for name, field in arrays.items():
             if marker := counted.get(name) or shared:
-                lengths = candidates.check_counts(marks[marker].read(), marker, name, width)
+                lengths = check_counts(marks[marker].read(), marker, name, width)
             cut = lengths is not None and (shared or len(field.shape) == 2)
             fields[name] = rows.unpadded(field, lambda _, own=lengths: own, name) if cut else field  # type: ignore[misc]
     return fields
@@ -148,7 +149,7 @@ def _filled_lengths(
     if not matrices:
         return None
     (count, width), dim = matrices[0].shape, matrices[0].dim(1)
-    each = [candidates.filled_lengths(f.read(), request.fill, f.storage_fill) for f in matrices]
+    each = [filled_lengths(f.read(), request.fill, f.storage_fill) for f in matrices]
     lengths = np.max(each, axis=0)
     padding = np.arange(width) >= lengths[:, None]
     along = [f for f in fields.values() if f.shape == (width,) and f.dim(0) in (dim, None)]
@@ -173,7 +174,7 @@ def _is_index(node: Node, parts: list[Node], request: Request) -> bool:
         return False
     try:
         index_order(node, parts, request.rows is False)
-    except candidates.Ambiguous:
+    except Ambiguous:
         return False
     return True
 

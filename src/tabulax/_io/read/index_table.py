@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tabulax._base.errors import listing
+from tabulax._io.guards import Ambiguous
 from tabulax._io.markers import words_of
 from tabulax._io.names import scalar_attr
-from tabulax._io.read.candidates import Ambiguous
 from tabulax._io.tree import Node
 
 _NUMBER = re.compile(r"-?\d+(?:[.p]\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)  # 0p5 is 0.5

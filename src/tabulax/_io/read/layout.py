@@ -8,8 +8,20 @@ from typing import Any
 import numpy as np
 
 from tabulax._base.errors import TableError
+from tabulax._io.guards import Ambiguous
 from tabulax._io.markers import declares_rows, kind_of, may_count
-from tabulax._io.read import candidates, cf, rows
+from tabulax._io.read import cf, rows
+from tabulax._io.read.candidates import markers
+from tabulax._io.read.candidates.flat import flat_rows
+from tabulax._io.read.candidates.padded import (
+    check_counts,
+    count_of,
+    count_shown_by,
+    counts_about,
+    filled_lengths,
+    refuse_hidden_padding,
+    with_knots_at_zero,
+)
 from tabulax._io.read.placement import Dims, frame_of, place
 from tabulax._io.read.request import Request
 from tabulax._io.tree import Field
@@ -43,9 +55,7 @@ def reading_of(
         axes, values, beside = (
             {name: vector(f) for name, f in fields.items()} for fields in (axes, values, beside)
         )
-    marks = {
-        n: f for n, f in candidates.markers(beside, request.rows).items() if f not in axes.values()
-    }
+    marks = {n: f for n, f in markers(beside, request.rows).items() if f not in axes.values()}
     axes, values, description = _with_flat_rows(axes, values, own, marks, request)
     last = axes[request.axes[-1]]
     if not last.ragged:
@@ -111,10 +121,10 @@ def _with_flat_rows(
     if leaf in nestings and len(axes) == 1:
         refuse_merging(len(nestings[leaf].offsets) - 1, name)
     if leaf in nestings and first.dim(0) != leaf:
-        markers = {own.marker for own in nestings.values()} - set(request.values or ())
+        declaring = {own.marker for own in nestings.values()} - set(request.values or ())
         axes = {n: cf.as_rows_of(leaf, own, nestings) for n, own in axes.items()}
         values = {
-            n: cf.as_rows_of(leaf, f, nestings) for n, f in values.items() if n not in markers
+            n: cf.as_rows_of(leaf, f, nestings) for n, f in values.items() if n not in declaring
         }
         return axes, values, f"CF ragged arrays, by {nestings[leaf].marker!r}"
     if not marks:
@@ -132,7 +142,7 @@ def _with_flat_rows(
     if long_form and request.values:
         marks = {marker: own for marker, own in marks.items() if own not in values.values()}
     try:
-        found = candidates.flat_rows(name, last, marks, count, chosen, request.row_kind)
+        found = flat_rows(name, last, marks, count, chosen, request.row_kind)
     except TableError:
         if not long_form:
             raise
@@ -155,11 +165,11 @@ def row_count(
     """Count the rows of the last axis, if it has rows."""
     if not last.is_vector:
         return last.shape[0] if last.shape else None
-    marks, chosen = candidates.markers(beside, request.rows), isinstance(request.rows, str)
+    marks, chosen = markers(beside, request.rows), isinstance(request.rows, str)
     if declared and not chosen:
         marks = {marker: own for marker, own in marks.items() if kind_of(marker)}
     try:
-        found = candidates.flat_rows(name, last, marks, None, chosen, request.row_kind)
+        found = flat_rows(name, last, marks, None, chosen, request.row_kind)
     except TableError:
         # A marker with an entry for each record may just be one more column.
         damaged = any(declares_rows(n, name) and f.shape != last.shape for n, f in marks.items())
@@ -205,36 +215,36 @@ def _padded(
     likely = {n: f for n, f in counts.items() if may_count(n)}
     if shared:
         declared = {n: f for n, f in likely.items() if declares_rows(n, last)}
-        marker = candidates.count_shown_by(beside_knots, declared) if beside_knots else None
+        marker = count_shown_by(beside_knots, declared) if beside_knots else None
         if marker is None:
             return None
     else:
         try:
-            marker = candidates.count_of(last, knots, counts, chosen)
-        except candidates.Ambiguous:
+            marker = count_of(last, knots, counts, chosen)
+        except Ambiguous:
             # A column that was asked for by name is a count only if the padding proves it.
             asked = fields.values() if request.values else ()
             counts = {n: f for n, f in counts.items() if marks[n] not in asked}
-            marker = candidates.count_of(last, knots, counts, chosen)
+            marker = count_of(last, knots, counts, chosen)
         unsettled = {n: f for n, f in likely.items() if n in counts and knots.numeric}
-        marker = marker or candidates.count_shown_by([knots, *beside_knots], unsettled)
+        marker = marker or count_shown_by([knots, *beside_knots], unsettled)
 
     def counted(marker: str, name: str, at: np.ndarray | None) -> np.ndarray:
-        return candidates.check_counts(counts[marker].read((at,)), marker, name, width)
+        return check_counts(counts[marker].read((at,)), marker, name, width)
 
     def filled(at: np.ndarray | None) -> np.ndarray:
         data = knots.read((at,))
-        lengths = candidates.filled_lengths(data, request.fill, knots.storage_fill)
+        lengths = filled_lengths(data, request.fill, knots.storage_fill)
         if request.rows is None and not request.fill and (lengths == width).all():
-            candidates.refuse_hidden_padding(last, data)
+            refuse_hidden_padding(last, data)
         if 0 in request.fill:
             others = (own.read((at,)) for own in beside_knots)
-            return candidates.with_knots_at_zero(data, lengths, others, request.fill)
+            return with_knots_at_zero(data, lengths, others, request.fill)
         return lengths
 
     for name, own in list(records.items()):
         if dims[name][-1] is not None:
-            related: Any = candidates.counts_about(name, counts) if marker and not chosen else ()
+            related: Any = counts_about(name, counts) if marker and not chosen else ()
             by = related[0] if len(related) == 1 else marker
             records[name] = rows.unpadded(own, partial(counted, by, name) if by else filled, name)
         elif name == marker and not request.values:

@@ -213,7 +213,8 @@ class Body:
             if ours == theirs:
                 return range(self._width)
             if sorted(set(ours)) == sorted(theirs) and len(ours) == len(theirs):
-                return [*map(theirs.index, ours)]
+                places = {name: place for place, name in enumerate(theirs)}
+                return [places[name] for name in ours]
         return None
 
     def _take_header(self, line: Line, labels: list[str]) -> bool:
