@@ -3,18 +3,17 @@
 A marker is taken if its name declares it, or if the knots bear it out. Else the user must choose.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tabulax._arrays import Ragged
-from tabulax._base.errors import TableError, listing
-from tabulax._base.offsets import offsets_of, row_of_each, spans
-from tabulax._io.guards import Ambiguous, error_context
-from tabulax._io.markers import declares_rows, is_about, is_general, is_plain, kind_of, pairs_of
+from tabulax._base.errors import TableError
+from tabulax._base.offsets import offsets_of, spans
+from tabulax._io.guards import error_context
+from tabulax._io.markers import is_general, kind_of, pairs_of
 from tabulax._io.names import absent, match, scalar_attr
 from tabulax._io.read.candidates.flat import flat_rows
 from tabulax._io.read.candidates.padded import counts_about
