@@ -23,16 +23,15 @@ from tabulax._io.formats.text.declared import declared_format, declared_node
 from tabulax._io.formats.text.header import (
     Header,
     NoHeader,
-    Setting,
     TwoHeaders,
     as_stated,
     find_header,
-    keywords_of,
     labels_of,
     name_and_unit,
     names_in,
 )
 from tabulax._io.formats.text.lines import Dialect, Line, dialect_of, lines_of, longest_line, split
+from tabulax._io.formats.text.settings import Setting, keywords_of
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.tree import UNDECLARED, Field, Node, named_apart
 

@@ -20,17 +20,16 @@ from tabulax._io.formats.text.cells import (
 )
 from tabulax._io.formats.text.header import (
     Header,
-    Setting,
     are_names,
     are_only_units,
     labels_of,
     name_and_unit,
     names_in,
-    settings_of,
     units_of,
     units_under,
 )
 from tabulax._io.formats.text.lines import Dialect, Line, split
+from tabulax._io.formats.text.settings import Setting, settings_of
 from tabulax._io.guards import MemoryLimit
 
 _PIECE = 2**18  # characters or cells, of which Python's own objects are held at once
