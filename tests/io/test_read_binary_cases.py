@@ -162,6 +162,7 @@ def test_links_cannot_multiply_without_end(tmp_path):
 
 
 WAVE = {"CTYPE1": "WAVE", "CUNIT1": "Angstrom", "CRVAL1": 4000.0, "CRPIX1": 2.0, "CDELT1": 10.0}
+FELO = {"CTYPE1": "FELO-HEL", "CUNIT1": "km/s", "CRVAL1": 9e3, "CDELT1": 2e3, "RESTFREQ": 1.42e9}
 
 
 @pytest.mark.parametrize(
@@ -172,6 +173,8 @@ WAVE = {"CTYPE1": "WAVE", "CUNIT1": "Angstrom", "CRVAL1": 4000.0, "CRPIX1": 2.0,
         (WAVE | {"CTYPE1": "WAVE-F2W"}, 1e-10),
         (WAVE | {"PC001001": 2.0}, 1e-10),
         ({"CTYPE1": "X", "CRVAL1": 5.0}, 1),
+        (FELO, 1e3),
+        (FELO | {"CTYPE1": "FELO"}, 1e3),
         ({"CTYPE1": "VELO-LSR", "CUNIT1": "km/s", "CRVAL1": -5.0, "CDELT1": 2.0}, 1e3),
         (
             {
@@ -309,3 +312,56 @@ def test_the_unit_of_a_fits_keyword(tmp_path):
     fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(tmp_path / "a")
     table = tx.read(tmp_path / "a", ["age", "x"], "y")
     assert (table.knots("age").tolist(), table.units["age"]) == ([500, 1000], "Myr")
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("prefix", ["", "/"])
+@pytest.mark.parametrize("homes", ["/gg", "//g", "ggg"], ids=["marker", "marker and x", "none"])
+def test_cf_rows_hold_across_groups(homes, prefix, indexed, tmp_path):
+    """`homes` says which of the marker, the knots and the values lie in the root."""
+    order = [0, 2, 1, 3, 4] if indexed else slice(None)
+    with netCDF4.Dataset(tmp_path / "a", "w") as file:
+        file.createDimension("track", 2), file.createDimension("obs", 5)
+        file.createVariable("m", "f8", ["track"])[:] = [1, 2]
+        of_marker, of_x, of_y = (file if own == "/" else file.createGroup(own) for own in homes)
+        marker = of_marker.createVariable("k", "i4", ["obs" if indexed else "track"])
+        if indexed:
+            marker[:], marker.instance_dimension = [0, 1, 0, 1, 1], prefix + "track"
+        else:
+            marker[:], marker.sample_dimension = [2, 3], prefix + "obs"
+        of_x.createVariable("x", "f8", ["obs"])[:] = np.array([0, 1, 0, 1, 2])[order]
+        of_y.createVariable("y", "f8", ["obs"])[:] = np.arange(5.0, 10)[order]
+    table, columns = tx.read(tmp_path / "a", ["m", "x"], "y"), tx.read_columns(tmp_path / "a")
+    assert as_lists(table.knots("x")) == as_lists(columns["x"]) == [[0, 1], [0, 1, 2]]
+    same(table.values, [5, 6, 7, 8, 9])
+    assert as_lists(columns["y"]) == [[5, 6], [7, 8, 9]]
+
+
+IDS = MaskedColumn([2**60 + 1, 2**60 + 2, -1], mask=[False, False, True], fill_value=-1)
+ID_WRITERS = {
+    "fits": lambda table, path: table.write(path, format="fits"),
+    "fits-mask": lambda table, path: table.write(path, format="fits", serialize_method="data_mask"),
+    "hdf5": lambda table, path: table.write(path, format="hdf5", path="t", serialize_meta=True),
+    "netcdf": lambda table, path: xr.Dataset(
+        {"name": ("m", IDS.filled(), {"_FillValue": -1})}
+        | {name: (("m", "k"), table[name].data) for name in "xy"},
+        {"m": M},
+    ).to_netcdf(path),
+}
+
+
+@pytest.mark.parametrize("kind", ID_WRITERS)
+def test_long_identifiers_stay_exact_beside_a_null(kind, tmp_path):
+    x = np.outer(M, X)
+    ID_WRITERS[kind](Table({"m": M, "name": IDS, "x": x, "y": 2 * x}), tmp_path / "a")
+    same(tx.read_columns(tmp_path / "a")["name"], [str(2**60 + 1), str(2**60 + 2), ""])
+    table = tx.read(tmp_path / "a", ["name", "x"], "y")
+    assert table(name=str(2**60 + 2), x=4.0) == 8
+    assert tx.read(tmp_path / "a", ["m", "x"])(m=2.0, x=4.0) == {"y": 8}
+
+
+def test_long_identifiers_stay_exact_beside_a_fill_but_times_stay_numbers(tmp_path):
+    write_h5(tmp_path / "a", id=[2**60 + 1, -1])
+    same(tx.read_columns(tmp_path / "a", fill=-1)["id"], [str(2**60 + 1), ""])
+    Table({"t": MaskedColumn(IDS, unit="ns")}).write(tmp_path / "b", format="fits")
+    same(tx.read_columns(tmp_path / "b")["t"], [2.0**60, 2.0**60, np.nan])

@@ -387,7 +387,7 @@ def test_a_first_record_that_holds_a_fill_word_is_a_record(file, head, names):
 @pytest.mark.parametrize("names", [None, ["n", "f"]])
 def test_a_first_record_that_holds_another_word_is_no_header(file, names):
     with pytest.raises(tx.TableError, match="header=1"):
-        tx.read_columns(file("Star name,V mag\nVega,INDEF\nDeneb,0.5\nRigel,0.7\n"), names=names)
+        tx.read_columns(file("Star name,V mag\nVega,sat\nDeneb,0.5\nRigel,0.7\n"), names=names)
 
 
 @pytest.mark.parametrize(
@@ -491,3 +491,15 @@ def test_ipac_nulls_and_keywords(tmp_path):
     (tmp_path / "m1").write_text(f"{head}   1.0  -12.50   \n")
     with pytest.raises(tx.TableError, match="line 6 runs under a bar"):
         tx.read_columns(tmp_path / "m1")
+
+
+def test_a_first_record_without_numbers_is_no_header(file):
+    columns = tx.read_columns(file("# name flux\nVega INDEF\nDeneb 2\nRigel 3\n"))
+    assert columns["name"].tolist() == ["Vega", "Deneb", "Rigel"]
+    np.testing.assert_array_equal(columns["flux"], [np.nan, 2, 3])
+    path = file("# name flux err\nVega sat sat\nDeneb 2 1\nRigel 3 1\n")
+    with pytest.raises(tx.TableError, match="header=1"):
+        tx.read_columns(path)
+    np.testing.assert_array_equal(
+        tx.read_columns(path, header=1, fill="sat")["err"], [np.nan, 1, 1]
+    )

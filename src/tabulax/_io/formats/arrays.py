@@ -98,7 +98,7 @@ def with_masks(fields: dict[str, Field]) -> dict[str, Field]:
     """Apply the masks that astropy writes beside columns, such as `flux.mask` beside `flux`."""
 
     def masked(field: Field, mask: Field) -> Field:
-        return field.derive(load=lambda *at: np.where(mask.load(*at), np.nan, field.load(*at)))
+        return field.derive(load=lambda *at: with_gaps(field.load(*at), mask.load(*at), field.unit))
 
     fields = dict(fields)
     for name, field in list(fields.items()):
@@ -194,7 +194,8 @@ def _decode(data: np.ndarray, attrs: Mapping[str, Any]) -> np.ndarray:
     invalid = _beyond_valid_range(data, stored, attrs)
     if invalid.any():
         absent = invalid if absent is None else absent | invalid
-    return physical(data, attrs.get("scale_factor", 1), attrs.get("add_offset", 0), absent)
+    scaled = physical(data, attrs.get("scale_factor", 1), attrs.get("add_offset", 0))
+    return with_gaps(scaled, absent, _unit(attrs))
 
 
 def _beyond_valid_range(data: np.ndarray, stored: np.dtype, attrs: Mapping[str, Any]) -> np.ndarray:
@@ -226,8 +227,8 @@ def equals_any(data: np.ndarray, sentinels: Iterable[Any]) -> np.ndarray | None:
     return found
 
 
-def physical(stored: np.ndarray, scale: Any, zero: Any, absent: np.ndarray | None) -> np.ndarray:
-    """`zero + scale * stored`, with NaN where `absent`."""
+def physical(stored: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
+    """Give `zero + scale * stored`."""
     scale, zero = np.asarray(scale), np.asarray(zero)
     if any(number.size != 1 or number.dtype.kind not in "iuf" for number in (scale, zero)):
         raise TableError(f"the scale {scale} and the offset {zero} must be numbers")
@@ -237,10 +238,20 @@ def physical(stored: np.ndarray, scale: Any, zero: Any, absent: np.ndarray | Non
     scale, zero = scale.item(), zero.item()
     size = stored.dtype.itemsize
     if scale == 1 and stored.dtype.kind == "i" and zero == 2 ** (8 * size - 1):
-        stored = stored.view(f"u{size}") ^ np.dtype(f"u{size}").type(zero)  # unsigned, in FITS
-    elif scale != 1 or zero != 0:
-        stored = stored * precision(scale) + precision(zero)
-    return stored if absent is None else np.where(absent, np.nan, stored)
+        return stored.view(f"u{size}") ^ np.dtype(f"u{size}").type(zero)  # unsigned, in FITS
+    return stored if scale == 1 and zero == 0 else stored * precision(scale) + precision(zero)
+
+
+def with_gaps(data: np.ndarray, absent: np.ndarray | None, unit: str | None = None) -> np.ndarray:
+    """Put NaN where `absent`. Identifiers that floats would round become labels instead."""
+    if absent is None or not absent.any():
+        return data
+    if data.dtype.kind in "iu" and data.ndim == 1 and not unit:
+        given = data[~absent]
+        with np.errstate(invalid="ignore"):
+            if (given.astype(float).astype(data.dtype) != given).any():
+                return np.where(absent, "", data.astype(str))
+    return np.where(absent, np.nan, data)
 
 
 def blank(data: Any, sentinels: Iterable[Any]) -> Any:
@@ -250,4 +261,4 @@ def blank(data: Any, sentinels: Iterable[Any]) -> Any:
     if isinstance(data, Ragged):
         values = blank(data.values, sentinels)
         return data if values is data.values else Ragged(values, data.offsets)
-    return physical(data, 1, 0, equals_any(data, sentinels)) if data.dtype.kind in "iuf" else data
+    return with_gaps(data, equals_any(data, sentinels)) if data.dtype.kind in "iuf" else data

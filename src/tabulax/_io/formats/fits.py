@@ -16,7 +16,7 @@ import numpy as np
 
 from tabulax._base.errors import TableError
 from tabulax._base.units import is_unit
-from tabulax._io.formats.arrays import equals_any, physical, read_rows, with_masks
+from tabulax._io.formats.arrays import equals_any, physical, read_rows, with_gaps, with_masks
 from tabulax._io.formats.fits_axes import image_axes
 from tabulax._io.formats.fits_table import ascii_fields, table_fields
 from tabulax._io.guards import MemoryLimit, decoding, quietly
@@ -107,16 +107,16 @@ class HDU:
     def _image(self, pixels: Any, header: Any) -> dict[str, Field]:
         scale, zero, null = header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK")
         nulls = [null] if null is not None and pixels.dtype.kind in "iu" else []
+        unit = str(header.get("BUNIT", "")).strip()
         what, limit = str(self), self.limit  # a cycle through the HDU would hold the file open
 
         def load(rows: np.ndarray | None, *rest: slice) -> np.ndarray:
             with decoding(what):
                 stored = read_rows(pixels, rows, rest, what, limit)
-            return physical(stored, scale, zero, equals_any(stored, nulls))
+            return with_gaps(physical(stored, scale, zero), equals_any(stored, nulls), unit)
 
         shape = tuple(pixels.shape)
         dims, coords = image_axes(header, shape, self.content, limit)
-        unit = str(header.get("BUNIT", "")).strip()
         image = Field(
             shape, pixels.dtype, load, unit=unit, dims=dims, coords=coords, aliases=("image",)
         )

@@ -72,9 +72,10 @@ def _knots(
     header, kind = header.copy(), str(header.get(f"CTYPE{number}", ""))
     size, what = shape[-number], f"axis {number} ({kind.strip() or 'of no CTYPE'})"
     limit.check(64 * size * len(shape), what)
-    # wcslib would go through SI units and back, and move the knots by a rounding step.
+    # wcslib would go through SI units and back, and move the knots by a rounding step. AIPS's
+    # FELO is linear in frequency, so its velocities do need their unit.
     unit = header.get(f"CUNIT{number}", "")
-    if kind[4:].strip() in ("", "-LOG", "-LSR", "-HEL", "-OBS"):
+    if kind[4:].strip() in ("", "-LOG", "-LSR", "-HEL", "-OBS") and kind[:4] != "FELO":
         unit = ""
         header.remove(f"CUNIT{number}", ignore_missing=True)
     tabulated = any(str(header.get(f"CTYPE{n + 1}")).endswith("-TAB") for n in range(len(shape)))

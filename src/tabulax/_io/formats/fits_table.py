@@ -13,7 +13,7 @@ from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, spans
 from tabulax._base.progress import progress
-from tabulax._io.formats.arrays import equals_any, physical, read_rows
+from tabulax._io.formats.arrays import equals_any, physical, read_rows, with_gaps
 from tabulax._io.guards import MemoryLimit, decoding
 from tabulax._io.slots import Slots
 from tabulax._io.tree import UNDECLARED, Field, as_text, named_apart
@@ -87,7 +87,7 @@ def _ascii_cells(
         else:
             stored = np.array([_ascii_number(cell, decimals) for cell in cells.tolist()], float)
     scaling = header.get(f"TSCAL{number}", 1), header.get(f"TZERO{number}", 0)
-    return physical(stored, *scaling, absent if absent.any() else None)
+    return with_gaps(physical(stored, *scaling), absent, header.get(f"TUNIT{number}"))
 
 
 def _ascii_number(cell: bytes, decimals: int) -> float:
@@ -164,7 +164,8 @@ class _Column:
         if self.code in "LX":
             return stored == (ord("T") if self.code == "L" else 1)
         nulls = [self.null] if self.null is not None and self.code in "BIJK" else []
-        return physical(stored, self.scale, self.zero, equals_any(stored, nulls))
+        scaled = physical(stored, self.scale, self.zero)
+        return with_gaps(scaled, equals_any(stored, nulls), self.unit)
 
     def _rows(
         self,

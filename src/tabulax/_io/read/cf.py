@@ -1,7 +1,7 @@
 """The ragged arrays of the CF conventions: contiguous, indexed, and both nested to any depth."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_of_each
 from tabulax._io.markers import CF_MARKS
 from tabulax._io.read.rows import gathered, split, whole_numbers
-from tabulax._io.tree import Field, plain_attrs
+from tabulax._io.tree import Field, Node, plain_attrs
 
 
 class Nesting(NamedTuple):
@@ -24,22 +24,54 @@ class Nesting(NamedTuple):
         return np.arange(self.offsets[-1]) if self.order is None else self.order
 
 
+def share_markers(root: Node) -> None:
+    """Put each marker beside the variables that it divides, which may lie in other groups."""
+    fields = [(node, name, field) for node in root.walk() for name, field in node.fields.items()]
+    for home, name, field in fields:
+        declared = _declared(field)
+        if not declared or not isinstance(declared[1], str):
+            continue
+        users = []
+        for node in home.walk():
+            dims = _sizes(node.fields)
+            leaf = field.dim(0) if declared[0] == "instance_dimension" else _dim(declared[1], dims)
+            if leaf in dims and (node is home or name not in node.fields):
+                node.fields[name] = field
+                users.append(node)
+        if users and home not in users:
+            del home.fields[name]
+
+
+def _declared(field: Field) -> tuple[str, Any] | None:
+    """Give the attribute that makes a marker of a variable, and the dimension that it names."""
+    stated = {key: field.attrs[key] for key in CF_MARKS if key in field.attrs}
+    return next(iter(plain_attrs(stated).items()), None) if stated else None
+
+
+def _sizes(fields: Mapping[str, Field]) -> dict[str | None, int]:
+    return {dim: n for f in fields.values() for dim, n in zip(f.dims, f.shape, strict=False)}
+
+
+def _dim(name: str, known: Iterable[str | None]) -> str:
+    """Find a dimension by its path, or as the nearest of that name in a netCDF-4 group."""
+    if name.startswith("/"):
+        return name[1:]
+    return max((dim for dim in known if dim and dim.endswith(f"/{name}")), key=len, default=name)
+
+
 def nestings_of(fields: Mapping[str, Field]) -> dict[str, Nesting]:
     """The declared nestings, by the dimension that each divides."""
     if not any(mark in field.attrs for field in fields.values() for mark in CF_MARKS):
         return {}
-    sizes = {dim: n for f in fields.values() for dim, n in zip(f.dims, f.shape, strict=False)}
-    nestings = {}
+    sizes, nestings = _sizes(fields), {}
     for name, field in fields.items():
-        declared = plain_attrs({key: field.attrs[key] for key in CF_MARKS if key in field.attrs})
+        declared = _declared(field)
         if not declared:
             continue
-        own, (kind, other) = field.dim(0), next(iter(declared.items()))
+        own, (kind, other) = field.dim(0), declared
         if not field.is_vector or not field.numeric or own is None or not isinstance(other, str):
             raise TableError(f"{name!r} has {kind} but is not a list of integers on a dimension")
-        # In a netCDF-4 group, a dimension's name is that of the nearest one above.
-        inside = [dim for dim in sizes if dim and dim.endswith(f"/{other}")]
-        other = max(inside, key=len, default=other)
+        other = _dim(other, sizes)
         if kind == "instance_dimension":
             nestings[own] = _indexed(name, field.read(), other, sizes.get(other))
         elif other in sizes:

@@ -129,7 +129,7 @@ def _with_padded_rows(
                     marker: mark
                     for marker, mark in marks.items()
                     if width == max(key[0][1] for key in groups)
-                    or not mark.read().max(initial=0) > width
+                    or rows.as_marks(mark.read()).max(initial=0) <= width
                 }
                 counted[name] = count_of(name, field, fitting, chosen)
         shared = next(filter(None, counted.values()), None)

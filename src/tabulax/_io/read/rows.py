@@ -15,9 +15,16 @@ from tabulax._io.tree import Field
 Lengths = Callable[[np.ndarray | None], np.ndarray]  # of some rows, or of all
 
 
+def as_marks(data: np.ndarray) -> np.ndarray:
+    """Give 0 for a missing count, whose row was never written, and -1 for what counts nothing."""
+    if data.dtype.kind == "U":  # long identifiers with gaps
+        return np.full(data.shape, -1)
+    return np.nan_to_num(data, nan=0, posinf=-1, neginf=-1)
+
+
 def whole_numbers(marks: np.ndarray, name: str) -> np.ndarray:
-    """Give markers as integers. A missing count marks a row that was never written."""
-    marks = np.nan_to_num(marks, nan=0, posinf=-1, neginf=-1)
+    """Give markers as integers, or refuse them."""
+    marks = as_marks(marks)
     bad = np.flatnonzero((marks < 0) | (marks >= 2**62) | (marks != np.floor(marks)))
     if len(bad):
         raise TableError(f"{name!r} marks rows, but its entry {bad[0]} is {marks[bad[0]]}")

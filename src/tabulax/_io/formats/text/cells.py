@@ -13,7 +13,8 @@ from tabulax._io.guards import MemoryLimit
 from tabulax._io.tree import Field
 
 CELLS: Any = np.dtypes.StringDType()
-_MISSING = {"", "-", "--", "---", "...", "n/a", "#n/a", "null", "none", "\u2013", "\u2014"}
+_MISSING = {"", "-", "--", "---", "...", "\u2013", "\u2014"}
+_MISSING |= {"n/a", "#n/a", "null", "none", "indef"}  # the last is IRAF's
 _SPELLINGS = str.maketrans({"D": "e", "d": "e", "\u2212": "-"})
 _BARE_EXPONENT = re.compile(r"^([-+]?\d*\.\d+)([-+]\d{3})$")  # Fortran drops the E from 1.0E-100
 _NUMBER = re.compile(

@@ -218,6 +218,8 @@ def _is_title(line: Line, header: Line, labels: dict[Line, list[str]]) -> bool:
     """Tell whether a line is plainly a comment or a sentence, above one that is plainly neither."""
     if names_in(labels[line]) & names_in(labels[header]):
         return False
+    if len(set(labels[header])) < len(set(labels[line])):  # a word for "no value" may repeat
+        return False
     if line.commented != header.commented:
         return line.commented
     return _is_prose(line) and not _is_prose(header)

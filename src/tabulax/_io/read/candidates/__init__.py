@@ -17,6 +17,7 @@ from tabulax._io.markers import is_general, kind_of, pairs_of
 from tabulax._io.names import absent, match, scalar_attr
 from tabulax._io.read.candidates.flat import flat_rows
 from tabulax._io.read.candidates.padded import counts_about
+from tabulax._io.read.cf import share_markers
 from tabulax._io.read.rows import split, whole_numbers
 from tabulax._io.slots import Slots
 from tabulax._io.tree import Field, Node
@@ -47,6 +48,7 @@ def mark_rows(root: Node, rows: str | bool | None) -> None:
         raise absent(rows, known, "rows= names no column of numbers:")
     if rows is not False:
         _fold_groups(root)
+        share_markers(root)
         for node in root.walk():
             for name, field in node.fields.items():
                 if field.ragged:

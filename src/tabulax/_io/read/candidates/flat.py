@@ -11,7 +11,7 @@ from tabulax._base.errors import TableError, listing
 from tabulax._base.offsets import offsets_of, row_of_each, spans
 from tabulax._io.guards import Ambiguous
 from tabulax._io.markers import declares_rows, is_about, is_general, is_plain, kind_of, pairs_of
-from tabulax._io.read.rows import whole_numbers
+from tabulax._io.read.rows import as_marks, whole_numbers
 from tabulax._io.tree import Field
 
 # How a marker may be read, by the kind that its name suggests.
@@ -100,7 +100,7 @@ def _placed_rows(
     first: str, counter: str, marks: Mapping[str, Field], size: int, chosen: bool
 ) -> Candidate | None:
     """Read rows that each have a start and a count or an end, and so may lie anywhere."""
-    starts, counts = (marks[marker].read().astype(float) for marker in (first, counter))
+    starts, counts = (as_marks(marks[own].read()).astype(float) for own in (first, counter))
     is_closed = len(starts) == len(counts) + 1 and (chosen or is_plain(counter))
     if not len(counts) or not (is_closed or len(starts) == len(counts)):
         return None

@@ -8,7 +8,7 @@ import numpy as np
 from tabulax._base.errors import TableError, listing
 from tabulax._io.guards import Ambiguous
 from tabulax._io.markers import declares_rows, is_about, is_general, kind_of
-from tabulax._io.read.rows import whole_numbers
+from tabulax._io.read.rows import as_marks, whole_numbers
 from tabulax._io.tree import Field
 
 
@@ -24,7 +24,7 @@ def count_of(name: str, padded: Field, marks: Mapping[str, Field], chosen: bool)
         return own[0] if len(own) == 1 else None
     proven, unproven = {}, []
     for marker in own or marks:
-        counts = np.nan_to_num(marks[marker].read())
+        counts = as_marks(marks[marker].read())
         declared = kind_of(marker) == "counts" and declares_rows(marker, name)
         if _is_padding(padded, counts, declared, named=kind_of(marker) == "counts"):
             proven[counts.astype(float).tobytes()] = marker
@@ -49,7 +49,7 @@ def count_of(name: str, padded: Field, marks: Mapping[str, Field], chosen: bool)
 def count_shown_by(arrays: Sequence[Field], marks: Mapping[str, Field]) -> str | None:
     """Find a count beyond which each array holds one filler: zero, negative or huge."""
     for marker, mark in marks.items():
-        counts, width = mark.read(), arrays[0].shape[1]
+        counts, width = as_marks(mark.read()), arrays[0].shape[1]
         cut = np.flatnonzero(counts < width)
         if not len(cut) or counts.min() < 0 or counts.max() > width:
             continue
