@@ -160,3 +160,11 @@ def test_reading_a_part_keeps_the_period(part, tmp_path, x64):
     np.savetxt(tmp_path / "curve.txt", np.column_stack([X, Y]), header="x y")
     table = tx.read(tmp_path / "curve.txt", "x", "y", outside="wrap", select={"x": part})
     near(table(x=QUERIES), repeated("linear")(QUERIES))
+
+
+def test_a_query_that_has_lost_its_phase_gives_nan(dtype):
+    knots, times = np.linspace(0, 0.3, 33), np.array([30.075, 2460000.25])
+    table = tx.from_grid({"t": knots}, np.sin(knots / 0.3 * 2 * np.pi), outside="wrap")
+    far = np.nan if dtype is np.float32 else -np.sqrt(0.75)
+    np.testing.assert_allclose(table(t=times), [1, far], atol=5e-3)
+    assert ("too many periods" in table.explain(t=times[1])) == (dtype is np.float32)

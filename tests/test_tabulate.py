@@ -1,9 +1,11 @@
 """`tabulate` and `tabulate_model`."""
 
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
@@ -117,6 +119,8 @@ def test_float32_cannot_claim_more_than_it_holds():
     [
         (lambda x, y: 1 / x, {}, "failed at x=0.0, y=0.5: ZeroDivisionError"),
         (lambda x, y: [1, np.nan if x == 1 else 1], {}, r"NaN for 'values'\[1\] at x=1.0, y=0.5"),
+        (lambda x, y: sys.exit("STOP"), {}, "failed at x=0.5, y=1.25: SystemExit"),
+        (bump, {"cache": True}, "cache must be the path"),
         (lambda x, y: None, {}, "must return a real number"),
         (lambda x, y: np.ones(1 + (x > 0.7)), {}, r"shape \(1,\) before, but shape \(2,\) at x=1"),
         (lambda x, y: {"x": x}, {}, "used twice"),
@@ -206,6 +210,68 @@ def test_a_cache_sees_the_settings_that_a_function_holds(tmp_path):
         tx.tabulate(function, {"x": (1, 2)}, cache=tmp_path / "calls")
 
 
+HOLDERS = {
+    "method": "class M:\n def k(self): return {}\n def f(self, x): return self.k() * x\nf = M().f",
+    "property": "class M:\n k = property(lambda _: {})\nm = M()\nf = lambda x: m.k * x",
+    "class": "class C:\n k = {}\nclass D(C): pass\nf = lambda x: D.k * x",
+    "slots": "class C:\n __slots__ = ['k']\nc = C()\nc.k = {}\nf = lambda x: c.k * x",
+    "module": "m = types.ModuleType('m')\nexec('k = lambda: {}', vars(m))\nf = lambda x: m.k() * x",
+    "pandas": "import pandas\nd = pandas.DataFrame(dict(k=[{}]))\nf = lambda x: d.values[0] * x",
+    "scipy": "from scipy.interpolate import CubicSpline\nf = CubicSpline([0, 1], [0, {}])",
+    "unit": "d = 1 * [u.m, u.km][{} - 1]\nf = lambda x: d.si.value * x",
+    "key": "key = jax.random.key({})\nf = lambda x: np.asarray(jax.random.key_data(key))[1] * x",
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_cache_sees_an_edit_wherever_it_is_held(holder, tmp_path):
+    def run(factor):
+        script = {"__name__": "__main__", "types": types, "u": u, "jax": jax, "np": np}
+        exec(HOLDERS[holder].format(factor), script)
+        return tx.tabulate(script["f"], {"x": (1, 2)}, cache=tmp_path / "calls").attrs["calls"]
+
+    assert run(1) == run(1)
+    with pytest.raises(tx.TableError, match="another function"):
+        run(2)
+
+
+@pytest.mark.parametrize("first_rtol", [1e-2, 1e-5])
+def test_agreement_at_a_loose_tolerance_does_not_hold_at_a_fine_one(first_rtol, tmp_path):
+    def run(factor, rtol):
+        return tx.tabulate(
+            lambda x: factor * np.exp(3 * x), {"x": (0, 1)}, rtol=rtol, cache=tmp_path / "calls"
+        )
+
+    run(1, first_rtol), run(1.005, 1e-2)
+    with pytest.raises(tx.TableError, match="another function"):
+        run(1.005, 1e-5)
+    x = np.linspace(0, 1, 200)
+    np.testing.assert_allclose(run(1, 1e-5)(x=x), np.exp(3 * x), rtol=2e-5)
+
+
+def test_a_function_may_reuse_its_array_in_a_pool():
+    out = np.zeros(2)
+
+    def function(x, y):
+        out[:] = x + y, x + 1
+        return out
+
+    with ThreadPoolExecutor(1) as pool:
+        table = tx.tabulate(function, RANGES, executor=pool)
+    np.testing.assert_allclose(table(x=0.3, y=0.7), [1, 1.3])
+
+
+def stops(x, y):
+    return os._exit(1) if (x, y) == (1, 0.5) else bump(x, y)
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_is_reported_with_its_point():
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, pytest.raises(tx.TableError, match="worker died.* calls are at x=1.0, y=0.5;"):
+        tx.tabulate(stops, RANGES, executor=pool)
+
+
 def test_a_failure_in_a_pool_keeps_the_other_calls(tmp_path):
     broken = [True]
     counted = Counted(lambda x, y: 1 / 0 if broken and (x, y) == (1, 2) else bump(x, y))
@@ -276,3 +342,16 @@ def test_a_factor_and_a_spectrum_with_empty_bins():
     np.testing.assert_allclose(line(edges, [1.3]), [0, 1.3])
     with pytest.raises(tx.TableError, match="one number for each of the 2 bins"):
         tx.astro.tabulate_model(lambda edges, a: edges, edges, {"a": (1, 2)})
+
+
+def test_the_unit_of_a_spectrum_is_converted_or_refused():
+    def model(unit, kind="additive"):
+        spectrum = np.ones(2) * u.Unit(unit)
+        return tx.astro.tabulate_model(lambda _, a: a * spectrum, [1, 2, 3], {"a": (1, 3)}, kind)
+
+    for unit in ("ph / (m2 s)", "1 / (m2 s)"):
+        np.testing.assert_allclose(model(unit)([1, 3], [2.0]), [4e-4])
+    np.testing.assert_allclose(model("%", "multiplicative")([1, 3], [2.0]), [0.02])
+    for unit, kind in [("ph / (cm2 s keV)", "additive"), ("cm2", "exponential")]:
+        with pytest.raises(tx.TableError, match="cannot be converted"):
+            model(unit, kind)

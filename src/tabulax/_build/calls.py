@@ -1,10 +1,11 @@
 """Calling the function that is tabulated: once at each point, and never for an unusable result."""
 
+import copy
 import math
 import re
 import reprlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +18,8 @@ from tabulax._base.errors import TableError, printable
 from tabulax._build.call_cache import CallCache
 from tabulax._build.plan import plain, value_columns
 from tabulax._ops.edit import check_distinct
+
+_LISTED = 8  # points, in an error
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class Signature:
         shapes = {name: tuple(shape) for name, shape in self.shapes.items()}
         text = f"shape {shapes['values']}" if self.single_array else f"the shapes {shapes}"
         return f"{text} in the units {self.units}" if self.units else text
+
+
+def _call(function: Callable[..., Any], point: dict[str, float]) -> Any:
+    """Copy the result where it is made: a wrapped code may fill the same array at its next call."""
+    return copy.deepcopy(function(**point))
 
 
 class OutOfCalls(Exception):
@@ -127,33 +135,51 @@ class Calls:
 
     def _compute(self, points: dict[Any, np.ndarray]) -> Iterator[tuple[Any, np.ndarray]]:
         # The keywords are bound here, since an executor may take some for its own.
-        jobs = {key: partial(self.function, **self._keywords(x)) for key, x in points.items()}
+        jobs = {key: partial(_call, self.function, self._keywords(x)) for key, x in points.items()}
         if self.executor is None:
             for key, job in jobs.items():
                 yield key, self._checked(job, points[key])
             return
-        futures: dict[Future, Any] = {self.executor.submit(job): key for key, job in jobs.items()}
+        futures: dict[Future, Any] = {}
         try:
+            for key, job in jobs.items():
+                futures[self.executor.submit(job)] = key
             for future in as_completed(futures):
                 key = futures.pop(future)
                 yield key, self._checked(future.result, points[key])
-        except TableError:
+                del jobs[key]
+        except (TableError, BrokenExecutor) as error:
             # What has been paid for is kept, along with the calls that are too late to cancel.
-            started = [future for future in futures if future.done() or not future.cancel()]
-            for future in started if self.cache else []:
-                with suppress(TableError):
+            is_broken = isinstance(error, BrokenExecutor)
+            started = [f for f in futures if f.done() or not (is_broken or f.cancel())]
+            for future in started if self.cache or is_broken else []:
+                with suppress(TableError, BrokenExecutor):
                     key = futures[future]
                     yield key, self._checked(future.result, points[key])
+                    del jobs[key]
+            if is_broken:
+                raise self._broken([points[key] for key in jobs], error) from error
             raise
         finally:
             for future in futures:
                 future.cancel()
 
+    def _broken(self, unfinished: list[np.ndarray], error: Exception) -> TableError:
+        """A pool that loses a worker fails every call alike, and starts its calls in order."""
+        first = "; ".join(map(self.describe, unfinished[:_LISTED]))
+        return TableError(
+            f"a worker died, as when a code crashes or stops, or cannot be imported ({error!r}). "
+            f"The first of the {len(unfinished)} unfinished calls are at {first}. With one "
+            "worker, the very first is the cause"
+        )
+
     def _checked(self, job: Callable[[], Any], point: np.ndarray) -> np.ndarray:
         where = self.describe(point)
         try:
             result = job()
-        except Exception as error:
+        except BrokenExecutor:
+            raise
+        except (Exception, SystemExit) as error:
             unsent = self.executor and re.search("pickle|local object", repr(error), re.IGNORECASE)
             advice = "; other processes need a function that they can import" if unsent else ""
             raise TableError(f"the function failed at {where}: {error!r}{advice}") from error

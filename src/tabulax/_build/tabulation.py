@@ -10,8 +10,8 @@ import numpy as np
 from tabulax._base.errors import TableError
 from tabulax._base.precision import X64, float_dtype, overflows
 from tabulax._base.types import ScaleOption
-from tabulax._build.call_cache import fingerprint
 from tabulax._build.calls import Calls, OutOfCalls, Signature
+from tabulax._build.fingerprint import fingerprint
 from tabulax._build.grid import from_grid
 from tabulax._build.refine import Measure, Step, is_smooth, refinements
 from tabulax._core.options import by_name

@@ -110,7 +110,11 @@ def _wrapped(row: Row, x: Array, anchor: Array | None) -> tuple[Array, Array | N
     """Move a query, and any anchor with it, into the period between the row's ends."""
     first, last = row.knot(0, x.dtype), row.knot(row.last, x.dtype)
     turns, moved = wrap(x if anchor is None else anchor, first, last)
-    return (moved, None) if anchor is None else (x - turns * (last - first), moved)
+    if anchor is not None:
+        return x - turns * (last - first), moved
+    # Further off, rounding the query or the period moves the phase by about a percent.
+    has_phase = jnp.abs(turns) <= 2.0 ** (jnp.finfo(x.dtype).nmant - 7)
+    return jnp.where(has_phase, moved, jnp.nan), None
 
 
 def wrap(x: Array, first: Array, last: Array) -> tuple[Array, Array]:

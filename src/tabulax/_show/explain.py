@@ -134,7 +134,10 @@ class _Story:
         elif own is not None and not axis.options.method.is_label:
             low, high = self._ends(own, node)
             extended = axis.options.outside != "nan" and not low <= self.given[axis.name] <= high
-            if extended or not stencil.defined:
+            if extended and axis.options.wraps and not stencil.defined:
+                where = self.place(axis, axis.name, self.given[axis.name])
+                self.reasons.append(f"{where} is too many periods away for {own.knots.dtype}")
+            elif extended or not stencil.defined:
                 self._beyond(axis, f"{row}, which runs from {low:.7g} to {high:.7g}")
 
     def _beyond(self, axis: Axis, what: str) -> None:

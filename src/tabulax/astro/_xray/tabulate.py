@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tabulax._base.arrays import as_array
 from tabulax._base.errors import TableError, listing
 from tabulax._base.types import ArrayLike, PathLike, ScaleOption
-from tabulax._base.units import in_unit
+from tabulax._base.units import convert, in_unit, unit_of
 from tabulax._build.tabulate import tabulated
 from tabulax._build.tabulation import Tolerance
 from tabulax._ops.edges import as_edges
@@ -34,6 +35,7 @@ def tabulate_model(
     Args:
         fn: It is called as `fn(edges, **point)`, at a redshift of 0 and a norm of 1. It returns
             photons/cm²/s in each bin or, for a model that is not additive, a factor for each.
+            A Quantity is converted.
         edges: The increasing edges of the table's bins, in keV. Make them finer than the
             instrument's resolution, and cover its band at any redshift that you will fit.
         ranges: Each parameter's `(low, high)`.
@@ -61,15 +63,21 @@ def tabulate_model(
     energies = np.array(in_unit(edges, "keV", "edges"), np.float64)
     as_edges(energies, "keV")
     options = scale, Tolerance(rtol, atol), max_calls, executor, cache
-    spectra = tabulated(partial(_spectrum, fn, energies), ranges, *options, prefer_logs=True)
+    spectrum = partial(_spectrum, fn, energies, kind)
+    spectra = tabulated(spectrum, ranges, *options, prefer_logs=True)
     return TableModel(energies, spectra, kind, attrs=spectra.attrs)
 
 
-def _spectrum(function: Callable[..., Any], edges: np.ndarray, /, **point: float) -> Any:
+def _spectrum(function: Callable[..., Any], edges: np.ndarray, kind: str, /, **point: float) -> Any:
     spectrum = function(edges.copy(), **point)
     if np.shape(spectrum) != (len(edges) - 1,):
         raise TableError(
             f"it must return one number for each of the {len(edges) - 1} bins, not shape "
             f"{np.shape(spectrum)}"
         )
-    return spectrum
+    unit = unit_of(spectrum)
+    if unit is None:
+        return spectrum
+    flux = "ph / (cm2 s)" if "ph" in unit else "1 / (cm2 s)"
+    target = flux if kind == "additive" else ""
+    return convert(as_array(spectrum, "the spectrum"), unit, target, "the spectrum")
