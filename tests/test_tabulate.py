@@ -216,6 +216,10 @@ HOLDERS = {
     "class": "class C:\n k = {}\nclass D(C): pass\nf = lambda x: D.k * x",
     "slots": "class C:\n __slots__ = ['k']\nc = C()\nc.k = {}\nf = lambda x: c.k * x",
     "module": "m = types.ModuleType('m')\nexec('k = lambda: {}', vars(m))\nf = lambda x: m.k() * x",
+    "choice": "k = [[1], [2]]\nc = [k, k[{} - 1]]\nf = lambda x: c[1][0] * x",
+    "tuple": "class M(tuple):\n def k(self): return {}\nm = M()\nf = lambda x: m.k() * x",
+    "dict": "import collections as c\nd = c.defaultdict(lambda: {})\nf = lambda x: d[0] * x",
+    "ufunc": "g = np.frompyfunc(lambda x: {} * x, 1, 1)\nf = lambda x: g(x)",
     "pandas": "import pandas\nd = pandas.DataFrame(dict(k=[{}]))\nf = lambda x: d.values[0] * x",
     "scipy": "from scipy.interpolate import CubicSpline\nf = CubicSpline([0, 1], [0, {}])",
     "unit": "d = 1 * [u.m, u.km][{} - 1]\nf = lambda x: d.si.value * x",
@@ -233,6 +237,23 @@ def test_a_cache_sees_an_edit_wherever_it_is_held(holder, tmp_path):
     assert run(1) == run(1)
     with pytest.raises(tx.TableError, match="another function"):
         run(2)
+
+
+def test_a_cache_sees_an_edit_in_a_module_that_a_call_imports(tmp_path, monkeypatch):
+    def function(x):
+        import own_physics
+
+        return own_physics.factor * x
+
+    def run(factor):
+        sys.modules.pop("own_physics", None)
+        (tmp_path / "own_physics.py").write_text(f"factor = {factor}")
+        monkeypatch.syspath_prepend(tmp_path)
+        return tx.tabulate(function, {"x": (1, 2)}, cache=tmp_path / "calls").attrs["calls"]
+
+    assert run(1) == run(1)
+    with pytest.raises(tx.TableError, match="another function"):
+        run(20)
 
 
 @pytest.mark.parametrize("first_rtol", [1e-2, 1e-5])

@@ -48,6 +48,22 @@ def test_a_table_model():
     assert (model.initial, model.units) == ({"kT": 2}, {"kT": "keV"})
 
 
+def spectra_in(unit):
+    return tx.from_grid({"kT": [1, 3]}, np.ones((2, 3)) * u.Unit(unit))
+
+
+def grey(energy_unit, unit):
+    sigma = tx.from_grid({"energy": np.array([0.1, 10]) * energy_unit}, np.ones(2) * unit)
+    return tx.astro.Absorption(sigma)
+
+
+def test_tables_that_state_the_right_units():
+    for unit in ("ph / (cm2 s)", "1 / (s cm2)"):
+        close(TableModel(EDGES, spectra_in(unit))(EDGES, [2.0]), np.ones(3))
+    close(grey(u.keV, u.Unit("1e-22 cm2"))([1.0, 2], nH=1.0), [np.exp(-1)])
+    close(tx.astro.BinnedAbsorption([0], [1e-22] * u.cm**2, [1.0])(nH=1.0), [np.exp(-1)])
+
+
 def test_an_additional_parameter():
     terms = tx.from_grid({"p": [0, 2]}, [[[0.0], [1]], [[2], [3]]])
     model = TableModel([1, 2], terms, "exponential", additional=["q"], names=["q", "p"])
@@ -67,6 +83,15 @@ def test_filters():
         (lambda: Response(EDGES, MATRIX.T), r"shape \(3, channels\)"),
         (lambda: Response(EDGES[::-1], MATRIX), "non-decreasing"),
         (lambda: Response(EDGES, MATRIX * np.nan), "finite"),
+        (lambda: jax.grad(lambda a: Response(EDGES, MATRIX, area=a))(1.0), "area cannot be traced"),
+        (lambda: TableModel(EDGES, spectra_in("ph / (m2 s)")), "must be in cm-2 s-1"),
+        (lambda: TableModel(EDGES, spectra_in("cm2"), "exponential"), "must be in no unit"),
+        (lambda: grey(u.keV, u.cm**2), "must be in 1e-22 cm2"),
+        (lambda: grey(u.eV, 1), "must be in keV"),
+        (
+            lambda: tx.astro.Observation(Spectrum([9, 16], 1.0), EDGES, MATRIX, poisson=False),
+            "poisson must be a pair",
+        ),
         (lambda: Response(EDGES, MATRIX, area=[1, 2]), "area must be one number or 3"),
         (lambda: Spectrum([1, 2], 0), "exposure must be positive"),
         (lambda: Spectrum([1, 2], 1, groups=[0, 2]), "from 0 to 1"),

@@ -1,6 +1,8 @@
 """A checksum of a function, by which a cache of its calls sees that it may have changed."""
 
+import dis
 import functools
+import gc
 import inspect
 import json
 import site
@@ -8,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -27,38 +30,43 @@ _INCIDENTAL |= {"__warningregistry__"}
 
 def fingerprint(function: Any) -> str:
     """Sum up the user's code that a function reaches, and the data that it holds."""
-    seen: dict[int, Any] = {}
+    described: dict[int, str] = {}
+    held = []  # so that no id is used twice
 
-    def describe(thing: Any, depth: int) -> Any:
+    def describe(thing: Any, depth: int) -> str:
         if isinstance(thing, int | float | complex | str | bytes | np.generic | PurePath):
             return repr(thing)
-        if id(thing) in seen or depth > _MAX_DEPTH:
-            return None
-        seen[id(thing)] = thing
-        return [type(thing).__name__, *(describe(part, depth + 1) for part in _parts(thing))]
+        if id(thing) not in described and depth <= _MAX_DEPTH:
+            held.append(thing)
+            described[id(thing)] = f"cycle {depth}"
+            parts = [describe(part, depth + 1) for part in _parts(thing)]
+            described[id(thing)] = checksum(json.dumps([type(thing).__name__, *parts]).encode())
+        return described.get(id(thing), "")
 
-    return checksum(json.dumps(describe(function, 0)).encode())
+    return describe(function, 0)
 
 
 def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, np.ndarray | jax.Array):
         return _array_parts(thing)
-    if isinstance(thing, tuple | list):
+    if type(thing) in (tuple, list):
         return list(thing)
     if isinstance(thing, set | frozenset):
         return sorted(map(repr, thing))
-    if isinstance(thing, dict):
+    if type(thing) is dict:
         return [part for item in list(thing.items()) for part in item]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, property):
         return [thing.fget]
     if inspect.iscode(thing):
-        return [thing.co_code, thing.co_consts, thing.co_names]
+        return [thing.co_code, thing.co_consts, thing.co_names, *_imported_files(thing)]
     if inspect.ismethod(thing) or isinstance(thing, staticmethod | classmethod):
         return [thing.__func__, getattr(thing, "__self__", None)]
     if inspect.isfunction(thing):
         return _function_parts(thing)
+    if isinstance(thing, np.ufunc):  # np.frompyfunc shows its function to the collector alone
+        return [thing.__name__, *filter(inspect.isfunction, gc.get_referents(thing))]
     if inspect.isbuiltin(thing):
         return [thing.__name__]
     if inspect.ismodule(thing):
@@ -91,6 +99,17 @@ def _function_parts(function: FunctionType) -> list[Any]:
 def _names(code: CodeType) -> list[str]:
     inner = (name for part in code.co_consts if inspect.iscode(part) for name in _names(part))
     return [*code.co_names, *inner]
+
+
+def _imported_files(code: CodeType) -> Iterator[str]:
+    """Sum up the user's modules that code imports only as it runs, without importing them."""
+    for step in dis.get_instructions(code):
+        with suppress(ImportError, ValueError, OSError):
+            spec = find_spec(step.argval.split(".")[0]) if step.opname == "IMPORT_NAME" else None
+            if spec and spec.origin and not spec.origin.startswith(_LIBRARIES):
+                folders = map(Path, spec.submodule_search_locations or ())
+                files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+                yield from (checksum(file.read_bytes()) for file in files or [Path(spec.origin)])
 
 
 def _module_parts(module: ModuleType) -> list[Any]:

@@ -13,8 +13,9 @@ from tabulax._base.arrays import is_traced, to_device
 from tabulax._base.errors import TableError
 from tabulax._base.precision import float_dtype
 from tabulax._base.types import ArrayLike
-from tabulax._base.units import as_float, in_unit, unit_of
+from tabulax._base.units import as_float, in_unit, same_unit, unit_of
 from tabulax._table.model import Model
+from tabulax._table.table import Table
 from tabulax.astro._arguments import as_mapping
 
 
@@ -37,6 +38,8 @@ def vector(
     data: ArrayLike | None, what: str, size: int, default: ArrayLike, unit: str | None = None
 ) -> np.ndarray:
     """Check a constructor's argument, which is one number or `size` of them."""
+    if is_traced(data):
+        raise TableError(f"{what} cannot be traced: build the model outside jit and grad")
     array = np.asarray(in_unit(default if data is None else data, unit, what))
     if array.dtype.kind not in "iuf" or array.shape not in ((), (size,)):
         raise TableError(
@@ -71,7 +74,7 @@ def over_batch(one: Callable[..., Array], vectors: list[Array], scalars: list[Ar
 def along_last(data: Any, what: str, count: int, each: str, unit: str) -> Any:
     """Convert to `unit`, and check that the last dimension has `count` numbers."""
     given = unit_of(data)
-    array = as_float(data, what, given and _with_counts_of(given, unit))
+    array = as_float(data, what, given and with_counts_of(given, unit))
     if array.shape[-1:] != (count,):
         raise TableError(
             f"{what} needs {count} numbers along its last dimension, one for each {each}, "
@@ -80,9 +83,19 @@ def along_last(data: Any, what: str, count: int, each: str, unit: str) -> Any:
     return array
 
 
-def _with_counts_of(given: str, unit: str) -> str:
+def with_counts_of(given: str, unit: str) -> str:
     """Add photons or counts to `unit` if `given` has them: people write it both ways."""
     return next((f"{word} {unit}" for word in ("ph", "ct") if word in given.split()), unit)
+
+
+def check_unit(table: Table, name: str, unit: str, what: str) -> None:
+    """Refuse a table whose axis or column states another unit than a model takes it in."""
+    given = table.units.get(name)
+    if given and not same_unit(given, with_counts_of(given, unit)):
+        raise TableError(
+            f"{what} must be in {unit or 'no unit'}, but the table has {name!r} in {given!r}: "
+            "convert the numbers before you build it, or correct its units="
+        )
 
 
 def one_number(value: Any, what: str, unit: str | None = None) -> Any:

@@ -15,14 +15,16 @@ from tabulax._base.derivatives import in_forward_mode
 from tabulax._base.errors import TableError, listing
 from tabulax._base.precision import float_dtype
 from tabulax._base.types import ArrayLike
+from tabulax._base.units import in_unit
 from tabulax._build import from_grid
 from tabulax._io.read.api import read_columns
 from tabulax._ops.edges import as_edges
 from tabulax._table.table import Table
-from tabulax.astro._base import ModelWithAttrs, as_redshift, encode_attrs, one_number
+from tabulax.astro._base import ModelWithAttrs, as_redshift, check_unit, encode_attrs, one_number
 from tabulax.astro._xray.quadrature import bin_weights, gauss_rule
 
 NH_UNIT = "1e22 cm-2"
+SIGMA_UNIT = "1e-22 cm2"
 LOWEST, HIGHEST = 0.01, 1000.0  # keV: each end of a table goes on to here as a power law
 TOLERANCE = 1e-6  # of a binned transmission, at any column density
 _ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
@@ -88,6 +90,8 @@ class Absorption(ModelWithAttrs):
     def __init__(self, cross_section: Table, *, attrs: Mapping[str, Any] | None = None) -> None:
         if not isinstance(cross_section, Table) or np.ndim(cross_section.values) != 1:
             raise TableError("cross_section must be a table of one column over one axis, energy")
+        check_unit(cross_section, cross_section.axes[0], "keV", "the energies")
+        check_unit(cross_section, cross_section.columns[0], SIGMA_UNIT, "the cross-sections")
         self.cross_section = cross_section.with_options(method="linear", outside="clamp")
         self._attrs = encode_attrs(attrs)
 
@@ -183,6 +187,7 @@ class BinnedAbsorption(ModelWithAttrs):
         bins, shapes = np.asarray(bins), {np.shape(a) for a in (bins, cross_sections, weights)}  # type: ignore[arg-type]
         if len(shapes) > 1 or bins.ndim != 1 or bins.dtype.kind not in "iu" or (bins < 0).any():
             raise TableError("bins, cross_sections and weights must be lists of one length")
+        cross_sections = in_unit(cross_sections, SIGMA_UNIT, "cross_sections")
         order = np.argsort(bins, kind="stable")
         bins, terms = bins[order], np.array([cross_sections, weights], float_dtype())[:, order]
         rank = np.arange(len(bins)) - np.searchsorted(bins, bins)

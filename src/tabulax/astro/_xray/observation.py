@@ -41,7 +41,7 @@ class Observation(ModelWithAttrs):
         edges: The n + 1 edges of the model's bins, in keV.
         matrix: The counts in each group for one photon/cm²/s in each bin, of shape (n, groups): a
             dense array or a SciPy sparse matrix.
-        poisson: Whether the counts, and the background's, are Poisson rather than Gaussian.
+        poisson: A pair: whether the counts, and the background's, are Poisson and not Gaussian.
         attrs: Metadata to keep.
 
     Attributes:
@@ -77,6 +77,8 @@ class Observation(ModelWithAttrs):
         entries, groups = matrix_entries(matrix, bins)
         if not isinstance(spectrum, Spectrum) or spectrum.counts.shape != (groups,):
             raise TableError(f"spectrum must be a Spectrum of {groups} groups, as in the matrix")
+        if np.shape(poisson) != (2,):
+            raise TableError(f"poisson must be a pair, for source and background, not {poisson!r}")
         self.spectrum = spectrum
         self.edges = to_device(cast(np.asarray(in_unit(edges, "keV", "edges")), "edges"))
         self._matrix = to_device(block_sparse.pack(entries, (bins, groups), float_dtype()))

@@ -23,13 +23,21 @@ from tabulax._ops.edges import as_edges
 from tabulax._table.functions import rebin
 from tabulax._table.table import Table
 from tabulax.astro._arguments import as_mapping, as_names
-from tabulax.astro._base import ModelWithAttrs, encode_attrs, over_batch, positive, vector
+from tabulax.astro._base import (
+    ModelWithAttrs,
+    check_unit,
+    encode_attrs,
+    over_batch,
+    positive,
+    vector,
+)
 
 # XSPEC compares energies in float32, so a typed 0.1 is on a stored 0.1 and not below it.
 _ON_END = 1 - float(np.finfo(np.float32).eps)
 # The key in attrs that lists the bins of `edges` which are gaps between the file's bins.
 GAP_BINS = "gap_bins"
 KINDS = ("additive", "multiplicative", "exponential")
+SPECTRUM_UNITS = dict.fromkeys(KINDS, "") | {"additive": "cm-2 s-1"}
 
 
 class TableModel(ModelWithAttrs):
@@ -38,7 +46,8 @@ class TableModel(ModelWithAttrs):
     Args:
         edges: The n + 1 edges of the table's energy bins, in keV.
         spectra: A table over the interpolated parameters, whose values have shape (n,). With
-            additional parameters the shape is (1 + their number, n).
+            additional parameters the shape is (1 + their number, n). Additive ones are in
+            photons/cm²/s.
         kind: `"additive"`, `"multiplicative"` or `"exponential"`.
         additional: The names of the parameters that each multiply a further spectrum.
         names: The order of all the parameters. By default the table's axes come first.
@@ -102,6 +111,7 @@ class TableModel(ModelWithAttrs):
         self._additional = tuple(as_names(additional, "additional"))
         bins = len(self.edges) - 1
         _check_spectra(spectra, len(self._additional), bins)
+        check_unit(spectra, spectra.columns[0], SPECTRUM_UNITS[kind], "the spectra")
         self._spectra = spectra
 
         every = [*filter(None, spectra.axes), *self._additional]

@@ -14,7 +14,8 @@ from tabulax._base.units import convert, in_unit, unit_of
 from tabulax._build.tabulate import tabulated
 from tabulax._build.tabulation import Tolerance
 from tabulax._ops.edges import as_edges
-from tabulax.astro._xray.table_model import KINDS, TableModel
+from tabulax.astro._base import with_counts_of
+from tabulax.astro._xray.table_model import KINDS, SPECTRUM_UNITS, TableModel
 
 
 def tabulate_model(
@@ -78,6 +79,5 @@ def _spectrum(function: Callable[..., Any], edges: np.ndarray, kind: str, /, **p
     unit = unit_of(spectrum)
     if unit is None:
         return spectrum
-    flux = "ph / (cm2 s)" if "ph" in unit else "1 / (cm2 s)"
-    target = flux if kind == "additive" else ""
+    target = with_counts_of(unit, SPECTRUM_UNITS[kind]) if kind == "additive" else ""
     return convert(as_array(spectrum, "the spectrum"), unit, target, "the spectrum")
