@@ -29,16 +29,16 @@ class CallCache:
 
     def __init__(self, database: sqlite3.Connection, name: str, tolerance: list[float]) -> None:
         self._database, self._name, self._tolerance = database, name, tolerance
-        self._code, self._used = "", set[str]()
+        self.code, self._used = "", set[str]()
         self._confirmed: dict[str, list[float]] = {}
 
     def claim(self, ranges: list[Any], function: Any) -> None:
         """Say whose results are wanted, or refuse a cache of other ranges."""
-        self._code = fingerprint(function)
+        self.code = fingerprint(function)
         if self._database.execute("SELECT 1 FROM calls").fetchone() is None:
             self._database.execute("DELETE FROM notes")
             self.set_note("ranges", ranges)
-            self.set_note("confirmed", {self._code: [0, 0]})
+            self.set_note("confirmed", {self.code: [0, 0]})
         if self.note("ranges") != ranges:
             theirs = {name: (low, high) for name, low, high in self.note("ranges")}
             raise self.refusal(f"was made for other ranges, or another order of them: {theirs}")
@@ -47,20 +47,24 @@ class CallCache:
     @property
     def is_confirmed(self) -> bool:
         """Whether the function that claimed the cache is known to be the cache's own."""
-        return self._agrees(self._code)
+        return self._agrees(self.code)
 
     def _agrees(self, code: str) -> bool:
         known = self._confirmed.get(code, np.inf)
         return bool(np.less_equal(known, self._tolerance).all())
 
-    def confirm(self, function: Any) -> None:
-        """Accept the results that were used, and the function as claimed and as it now is."""
-        for code in {*self._used, self._code}:
+    def confirm(self) -> None:
+        """Accept the function as it was claimed, and the results that it has used."""
+        for code in {*self._used, self.code}:
             if not self._agrees(code):
                 self._confirmed[code] = self._tolerance
-        if not self._agrees(latest := fingerprint(function)):
-            self._confirmed[latest] = self._confirmed[self._code]
         self.set_note("confirmed", self._confirmed)
+
+    def release(self, function: Any) -> None:
+        """Know a confirmed function again, in the state that its calls have left it in."""
+        if self.is_confirmed and not self._agrees(latest := fingerprint(function)):
+            self._confirmed[latest] = self._confirmed[self.code]
+            self.set_note("confirmed", self._confirmed)
 
     def note(self, key: str) -> Any:
         found = self._database.execute("SELECT value FROM notes WHERE key = ?", [key]).fetchone()
@@ -76,14 +80,14 @@ class CallCache:
             return None
         result, code = found
         # Only a run that is not confirmed tests what it takes.
-        usable = self._agrees(code) if self.is_confirmed else code in (*self._confirmed, self._code)
+        usable = self._agrees(code) if self.is_confirmed else code in (*self._confirmed, self.code)
         if not usable:
             return None
         self._used.add(code)
         return np.frombuffer(result, "<f8")
 
     def put(self, point: np.ndarray, result: np.ndarray) -> None:
-        row = _as_bytes(point), _as_bytes(result), self._code
+        row = _as_bytes(point), _as_bytes(result), self.code
         self._database.execute("REPLACE INTO calls VALUES (?, ?, ?)", row)
 
     def refusal(self, reason: str) -> TableError:

@@ -87,8 +87,9 @@ def tabulated(
         calls = Calls(function, axes, int(max_calls), executor, bar)
         run = Tabulation(calls, scale, units, tolerance, prefer_logs)
         if cache is not None:
-            calls.use_cache(stack.enter_context(open_cache(cache, tolerance.rtol, tolerance.atol)))
-            stack.callback(run.note_function)
+            opened = stack.enter_context(open_cache(cache, tolerance.rtol, tolerance.atol))
+            calls.use_cache(opened)
+            stack.callback(opened.release, function)
         return run.refine()
 
 

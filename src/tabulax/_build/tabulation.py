@@ -11,7 +11,6 @@ from tabulax._base.errors import TableError
 from tabulax._base.precision import X64, float_dtype, overflows
 from tabulax._base.types import ScaleOption
 from tabulax._build.calls import Calls, OutOfCalls, Signature
-from tabulax._build.fingerprint import fingerprint
 from tabulax._build.grid import from_grid
 from tabulax._build.refine import Measure, Step, is_smooth, refinements
 from tabulax._core.options import by_name
@@ -66,10 +65,6 @@ class Tabulation:
     def _cache_unverified(self) -> bool:
         return bool(self.calls.cache and not self.calls.cache.is_confirmed and self.calls.cached)
 
-    def note_function(self) -> None:
-        if self.calls.cache and self.calls.cache.is_confirmed:
-            self.calls.cache.confirm(self.calls.function)
-
     def _test_cache(self, suspect: np.ndarray) -> None:
         """Repeat some of an unverified cache's calls: near a point that misses, and all over."""
         calls = self.calls
@@ -82,14 +77,14 @@ class Tabulation:
         if errors.max() > self.tolerance.rtol:
             where = self._describe(points[errors.argmax()])
             raise calls.cache.refusal(f"was made for another function, which differs at {where}")
-        calls.cache.confirm(calls.function)
+        calls.cache.confirm()
 
     def _with_new_checks(self, step: Step) -> Step:
         """Check a table from an unverified cache against the function as it now is."""
         new = sum(point not in self.calls.cached for point in map(tuple, step.checks.tolist()))
-        if not self._cache_unverified or new >= _CONFIRMING:
+        if self.calls.cache is None or not self._cache_unverified or new >= _CONFIRMING:
             return step
-        rng = np.random.default_rng(list(fingerprint(self.calls.function).encode()))
+        rng = np.random.default_rng(list(self.calls.cache.code.encode()))
         step = step.checked_at(rng.random((_CONFIRMING - new, len(self.calls.ranges))))
         if step.error > self.tolerance.rtol:
             self._test_cache(step.worst)
@@ -113,7 +108,7 @@ class Tabulation:
                 table = self._finished(self._with_new_checks(step)) if step.error <= rtol else None
                 if table is not None:
                     if calls.cache:
-                        calls.cache.confirm(calls.function)
+                        calls.cache.confirm()
                     return table
                 stalls = stalls + 1 if step.error >= max(previous / 2, rtol) else 0
                 # The results of two functions look like a jump.

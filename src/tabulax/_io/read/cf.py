@@ -33,7 +33,7 @@ def share_markers(root: Node) -> None:
             continue
         users = []
         for node in home.walk():
-            dims = _sizes(node.fields)
+            dims = dim_sizes(node.fields)
             leaf = field.dim(0) if declared[0] == "instance_dimension" else _dim(declared[1], dims)
             if leaf in dims and (node is home or name not in node.fields):
                 node.fields[name] = field
@@ -48,22 +48,22 @@ def _declared(field: Field) -> tuple[str, Any] | None:
     return next(iter(plain_attrs(stated).items()), None) if stated else None
 
 
-def _sizes(fields: Mapping[str, Field]) -> dict[str | None, int]:
-    return {dim: n for f in fields.values() for dim, n in zip(f.dims, f.shape, strict=False)}
+def dim_sizes(fields: Mapping[str, Field]) -> dict[str, int]:
+    return {dim: n for f in fields.values() for dim, n in zip(f.dims, f.shape, strict=False) if dim}
 
 
-def _dim(name: str, known: Iterable[str | None]) -> str:
+def _dim(name: str, known: Iterable[str]) -> str:
     """Find a dimension by its path, or as the nearest of that name in a netCDF-4 group."""
     if name.startswith("/"):
         return name[1:]
-    return max((dim for dim in known if dim and dim.endswith(f"/{name}")), key=len, default=name)
+    return max((dim for dim in known if dim.endswith(f"/{name}")), key=len, default=name)
 
 
 def nestings_of(fields: Mapping[str, Field]) -> dict[str, Nesting]:
     """The declared nestings, by the dimension that each divides."""
     if not any(mark in field.attrs for field in fields.values() for mark in CF_MARKS):
         return {}
-    sizes, nestings = _sizes(fields), {}
+    sizes, nestings = dim_sizes(fields), {}
     for name, field in fields.items():
         declared = _declared(field)
         if not declared:

@@ -248,7 +248,7 @@ class Resolver:
     def _positions(self, name: str, anchor: Entry, axes: dict[str, Field | None]) -> Field:
         """Give 0, 1, 2, ... for a dimension without coordinates, or for rows that nothing names."""
         fields = anchor.node.fields.values()
-        sizes = {dim: n for f in fields for dim, n in zip(f.dims, f.shape, strict=False) if dim}
+        sizes = cf.dim_sizes(anchor.node.fields)
         nestings = cf.nestings_of(anchor.node.fields).values()
         sizes |= {nesting.parent: len(nesting.offsets) - 1 for nesting in nestings}
         dims = {dim.rpartition("/")[2]: dim for dim in sizes if not dim.startswith(UNDECLARED)}
