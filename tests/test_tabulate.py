@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import types
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -291,6 +291,14 @@ def test_a_worker_that_dies_is_reported_with_its_point():
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with pool, pytest.raises(tx.TableError, match="worker died.* calls are at x=1.0, y=0.5;"):
         tx.tabulate(stops, RANGES, executor=pool)
+
+
+def test_a_pool_that_breaks_inside_the_function_is_reported_with_its_point():
+    def function(x, y):
+        raise BrokenExecutor
+
+    with pytest.raises(tx.TableError, match="failed at x=0.5, y=1.25: BrokenExecutor"):
+        tx.tabulate(function, RANGES)
 
 
 def test_a_failure_in_a_pool_keeps_the_other_calls(tmp_path):

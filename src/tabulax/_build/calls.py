@@ -177,9 +177,9 @@ class Calls:
         where = self.describe(point)
         try:
             result = job()
-        except BrokenExecutor:
-            raise
         except (Exception, SystemExit) as error:
+            if self.executor and isinstance(error, BrokenExecutor):
+                raise  # which is no fault of this point
             unsent = self.executor and re.search("pickle|local object", repr(error), re.IGNORECASE)
             advice = "; other processes need a function that they can import" if unsent else ""
             raise TableError(f"the function failed at {where}: {error!r}{advice}") from error
