@@ -171,6 +171,20 @@ def test_selections_keep_their_results(x64):
     np.testing.assert_allclose(part(point)["L"], smooth(point)["L"], rtol=1e-12)
 
 
+def test_a_selection_between_scattered_rows(x64):
+    index = np.arange(12.0)
+    points = {
+        "a": [0, 1, 0],
+        "b": [0, 0, 1],
+        "x": tx.Ragged.from_list([index, 2 * index, index + 5]),
+    }
+    table = tx.from_points(points, tx.Ragged.from_list([index**2] * 3)).align("x", by="index")
+    cut, x = table.select(x=(7, 9)), np.linspace(7, 9, 5)
+    knots = 0.5 * index + 0.2 * 2 * index + 0.3 * (index + 5)
+    np.testing.assert_allclose(cut(a=0.2, b=0.3, x=x), np.interp(x, knots, index**2))
+    assert cut.values.size < table.values.size
+
+
 @pytest.mark.slow
 def test_white_dwarfs(dtype):
     tracks = white_dwarfs()

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import interpolate, optimize
 
 import tabulax as tx
-from tabulax._core.axis import STATIC, Capacity
+from tabulax._core.axis import STATIC, Axis, Capacity, HostAxis
+from tabulax._core.exporting import exportable
 from tabulax._core.points import PointAxes
 from tabulax._kernels.interpolate import KnotDerivatives
 from tabulax._kernels.methods import METHODS, Method, Pchip
@@ -109,7 +111,57 @@ class Voronoi(Method):
     selects = is_linear_in_values = True
 
 
-NEW = {name: METHODS.pop(name) for name in ("steffen", "polynomial", "voronoi")}
+@exportable
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Opaque:
+    """An axis of no class that the library knows, with nothing but its protocol's members."""
+
+    hidden: Any
+
+    @classmethod
+    def of(cls, *arguments):
+        return cls(VoronoiAxes.of(*arguments))
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name not in dir(Axis):
+            raise AttributeError(name)
+        return getattr(self.hidden, name)
+
+    def with_options(self, options):
+        return Opaque(self.hidden.with_options(options))
+
+    def renamed(self, names):
+        return Opaque(self.hidden.renamed(names))
+
+    def unpack(self, slots, numbered):
+        host, slots = self.hidden.unpack(slots, numbered)
+        return OpaqueHost(host), slots
+
+
+@dataclass(frozen=True)
+class OpaqueHost:
+    hidden: Any
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name not in dir(HostAxis):
+            raise AttributeError(name)
+        return getattr(self.hidden, name)
+
+    def simplified(self):
+        return self
+
+    def pack(self, *arguments):
+        axis, slots = self.hidden.pack(*arguments)
+        return Opaque(axis), slots
+
+
+class OpaqueVoronoi(Voronoi):
+    name = "opaque"
+    point_axes = Opaque
+
+
+NEW = {name: METHODS.pop(name) for name in ("steffen", "polynomial", "voronoi", "opaque")}
 
 
 @pytest.fixture(autouse=True)
@@ -156,13 +208,14 @@ def test_a_new_method_that_reads_the_whole_row(tmp_path):
     assert "the table is defined" in table.explain(x=2.0, e=0.5)
 
 
-def test_a_new_kind_of_axis(tmp_path):
+@pytest.mark.parametrize("method", ["voronoi", "opaque"])
+def test_a_new_kind_of_axis(tmp_path, method):
     rng = np.random.default_rng(0)
     (a, b, heights), (qa, qb) = rng.random((3, 9)), rng.random((2, 6))
     expected = interpolate.NearestNDInterpolator((a, b), heights)(qa, qb)
     points = {"a": a, "b": b, "x": tx.Ragged.from_list([X] * 9)}
     values = tx.Ragged.from_list(np.outer(heights, Y))
-    table = reloaded(tx.from_points(points, values, method="voronoi"), tmp_path)
+    table = reloaded(tx.from_points(points, values, method=method), tmp_path)
     along = np.interp(QUERIES, X, Y)
 
     np.testing.assert_allclose(table(a=qa, b=qb, x=QUERIES), expected * along, rtol=1e-13)
@@ -181,3 +234,42 @@ def test_a_new_kind_of_axis(tmp_path):
     exported = jax.export.deserialize(jax.export.export(jax.jit(first))(table).serialize())
     np.testing.assert_allclose(exported.call(table), first(table))
     assert "9 scattered points" in repr(table)
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_operations_ask_of_an_axis_only_what_its_protocol_lists(tmp_path, names):
+    points = {name: np.array([0.0, 1.0, 3.0]) for name in names}
+    at = dict.fromkeys(names, 1.2)  # nearest to the second point
+    rows = {"x": tx.Ragged.from_list([X[::5], X, X[[0, 2, 5]]])}
+    values = tx.Ragged.from_list([Y[:2], 2 * Y, Y[:3]])
+    table = tx.from_points(points | rows, values, method="opaque")
+    expected = 2 * np.interp(2.0, X, Y)
+
+    tx.save(table, tmp_path / "table.h5")
+    for same in (
+        tx.pad(table),
+        table.select(x=(1.5, 2.2)),
+        table.with_options(outside="clamp"),
+        table.align("x", by="index"),
+        tx.unstack(tx.stack([table, table.select(x=(0, 1))]))[0],
+        tx.from_xarray(table.to_xarray()),
+        tx.load(tmp_path / "table.h5", select={"x": (1.5, 2.2)}),
+        tx.load(tmp_path / "table.h5", mmap=True),
+    ):
+        np.testing.assert_allclose(same(**at, x=2.0), expected, rtol=1e-13)
+    np.testing.assert_allclose(table.rename(x="y")(**at, y=2.0), expected, rtol=1e-13)
+    np.testing.assert_allclose(table.at(**at).bounds("x"), [X[0], X[-1]])
+    np.testing.assert_allclose(table.at(**at).from_unit({"x": 0.5})[0]["x"], X[-1] / 2)
+    left_out = 2 * (np.interp(X[3], X[[2, 4]], Y[[2, 4]]) - Y[3])
+    np.testing.assert_allclose(table.cross_validate("x")(**at, x=X[3]), left_out, rtol=1e-12)
+    assert "outside the row at a=1" in table.explain(**at, x=9.0)
+    assert "3 scattered points" in repr(table)
+    assert len(table.plot(ax=Figure().subplots()).lines) == 3
+    drawn = table.plot(kind="coverage", ax=Figure().subplots()).collections[0]
+    assert set(drawn.get_offsets()[:, 0]) == {0, 1, 3}
+    alone = tx.from_points(points, [5.0, 6.0, 7.0], method="opaque")
+    drawn = alone.plot(ax=Figure().subplots()).collections[0]
+    assert drawn.get_array().tolist() == [5, 6, 7]
+    for refused in (lambda: table.select(a=(0, 1)), table.fill_holes, lambda: alone.invert(6.0)):
+        with pytest.raises(tx.TableError):
+            refused()

@@ -14,7 +14,8 @@ from tabulax._build import axes as build
 from tabulax._build.columns import as_mapping, finish, read_records, sort_records
 from tabulax._build.plan import Options, value_columns
 from tabulax._build.triangulate import triangulate
-from tabulax._core.points import HostPoints, common_options
+from tabulax._core.axis import HostAxis
+from tabulax._core.points import common_options
 from tabulax._core.resolution import check_resolved
 from tabulax._core.scattered import ScatteredAxes
 from tabulax._kernels.methods import AxisOptions, Exact, Linear
@@ -101,11 +102,13 @@ def _linear_instead(options: AxisOptions) -> AxisOptions:
 
 def scattered_axes(
     points: np.ndarray, by_axis: Mapping[str, AxisOptions], simplices: np.ndarray | None = None
-) -> HostPoints:
+) -> HostAxis:
     """Make scattered axes from distinct points. Any `simplices` are their triangulation."""
     names = tuple(by_axis)
     log = tuple(options.log for options in by_axis.values())
     common = common_options(by_axis)
     if common.method.is_scattered:
-        return HostPoints(common.method.point_axes.of(names, common, log, points))
-    return HostPoints(ScatteredAxes(names, common, triangulate(points, names, log, simplices)))
+        axis = common.method.point_axes.of(names, common, log, points)
+    else:
+        axis = ScatteredAxes(names, common, triangulate(points, names, log, simplices))
+    return axis.unpack(np.zeros(1, np.int64), numbered=False)[0]

@@ -3,9 +3,13 @@
 A lookup descends through the axes: each turns a parent node and a query into a few neighbouring
 child nodes. On the way back, each interpolates its neighbours' values. One axis object may span
 several named coordinates, as scattered points do.
+
+Operations know an axis by these protocols alone. The one exception is work *along* an axis, such
+as an integral, which needs sorted knots and takes its axis from a table's `knot_axes`. Any other
+kind of axis comes first in its table, and is shown and saved as the coordinates of its nodes.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -104,8 +108,11 @@ class HostAxis(Protocol):
         """Whether it is one dimension of a dense grid."""
 
     @property
-    def signature(self) -> Hashable:
-        """The options on which the members of a stack must agree."""
+    def simplices(self) -> np.ndarray | None:
+        """The nodes of each simplex, if they are triangulated."""
+
+    def options_of(self, name: str) -> AxisOptions:
+        """Give one coordinate's options."""
 
     def count(self, parents: int) -> int:
         """Count the child nodes."""

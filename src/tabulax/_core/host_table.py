@@ -3,7 +3,7 @@
 Nodes are numbered axis by axis, in order and with no gaps. `pack` lays them out for the device.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,6 +56,11 @@ class HostTable:
         host = replace(self, axes=tuple(axes))
         values = tuple(v.reshape(*host.node_shape, *v.shape[1:]) for v in flat_values)
         return replace(host, values=values)
+
+    def map_knot_axes(self, change: Callable[[HostKnots], HostKnots]) -> "HostTable":
+        """Change each axis that has sorted knots into one with the same nodes."""
+        changed = {name: change(axis) for name, axis in self.knot_axes.items()}
+        return replace(self, axes=tuple(changed.get(axis.name, axis) for axis in self.axes))
 
 
 def any_nonfinite(columns: Iterable[Any]) -> bool:

@@ -1,7 +1,7 @@
 """The usual axis, of sorted knots: its device form, its host form, and packing between them."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -219,6 +219,8 @@ class HostKnots:
     alignment: Alignment | None = None  # only ragged rows have one
     keys: np.ndarray | None = None  # of an aligned axis, one for each knot
 
+    simplices = None
+
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name,)
@@ -278,8 +280,7 @@ class HostKnots:
         rows = self.knots.reshape(len(self.lengths), -1)
         return replace(self, knots=rows[0], lengths=None) if (rows == rows[0]).all() else self
 
-    @property
-    def signature(self) -> Hashable:
+    def options_of(self, name: str) -> AxisOptions:
         return self.options
 
     def coordinates(self, positions: Any = slice(None)) -> dict[str, np.ndarray]:

@@ -86,7 +86,7 @@ def _kind(host: HostTable) -> tuple[Sequence[object], ...]:
     return (
         [axis.names for axis in host.axes],
         [str(axis.alignment) for axis in host.knot_axes.values() if axis.alignment] or ["none"],
-        [axis.signature for axis in host.axes],
+        [axis.options_of(name) for axis in host.axes for name in axis.names],
         [axis.labels for axis in host.knot_axes.values()],
         [*metadata.columns, "one array" if metadata.single_array else "a dict"],
         [values.shape[len(host.node_shape) :] for values in host.values],

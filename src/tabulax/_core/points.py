@@ -21,7 +21,7 @@ from tabulax._kernels.stencil import Stencil
 class PointAxes(abc.ABC):
     """Several axes at once, as a table's first: each child node is a scattered point.
 
-    A method names its subclass as `point_axes`, whose `of(names, options, log, points)` makes one.
+    It supplies all of `Axis` but the lookup itself, and a host form.
     """
 
     names: tuple[str, ...] = field(metadata=STATIC)
@@ -55,9 +55,6 @@ class PointAxes(abc.ABC):
     @abc.abstractmethod
     def contributes(self, stencil: Stencil) -> Any:
         """See `Axis`."""
-
-    def check_values(self, values: np.ndarray, name: str) -> None:  # noqa: B027
-        """Refuse a column that its method cannot hold, given a row of values for each point."""
 
     @property
     def simplices(self) -> np.ndarray | None:
@@ -115,13 +112,11 @@ class HostPoints:
         return self.scattered.names
 
     @property
-    def signature(self) -> tuple[AxisOptions, ...]:
-        return tuple(map(self.scattered.options_of, self.names))
+    def simplices(self) -> np.ndarray | None:
+        return self.scattered.simplices
 
-    @property
-    def points(self) -> np.ndarray:
-        """A row for each point, with a column for each coordinate."""
-        return np.array(self.scattered.points)[: self.count(1)]
+    def options_of(self, name: str) -> AxisOptions:
+        return self.scattered.options_of(name)
 
     def count(self, parents: int) -> int:
         return self._capacity.knots
@@ -130,7 +125,8 @@ class HostPoints:
         return np.zeros(self.count(1), np.int64), np.arange(self.count(1))
 
     def coordinates(self, positions: Any = slice(None)) -> dict[str, np.ndarray]:
-        return dict(zip(self.names, self.points[positions].T, strict=True))
+        points = np.array(self.scattered.points)[: self.count(1)]
+        return dict(zip(self.names, points[positions].T, strict=True))
 
     def simplified(self) -> Self:
         return self

@@ -136,24 +136,6 @@ class RadialAxes(PointAxes):
     def contributes(self, stencil: Stencil) -> Array:
         return self.real
 
-    def check_values(self, values: np.ndarray, name: str) -> None:
-        """Refuse values whose coefficients are so large that their sum is lost in rounding."""
-        if not np.isfinite(values).all():
-            raise TableError(
-                f"method 'rbf' needs every point's values, but {name!r} is not finite at point "
-                f"{np.argwhere(~np.isfinite(values))[0, 0]}: leave such points out"
-            )
-        sizes = np.abs(values).max(axis=0)
-        scaled = values / np.where(sizes > 0, sizes, 1)
-        coefficients = self.solve(np.pad(scaled, [(0, self.neighbours - len(values)), (0, 0)]))
-        rounding = np.finfo(float_dtype()).eps * np.linalg.norm(coefficients, axis=0).max(initial=0)
-        if not rounding <= _MAX_ROUNDING:
-            remedy = f"use {X64}" if float_dtype() == np.float32 else "drop near-duplicate points"
-            raise TableError(
-                f"the system of method 'rbf' is too ill-conditioned for {float_dtype()}, where "
-                f"rounding would be {rounding:.1e} of the largest value of {name!r}: {remedy}"
-            )
-
 
 class Rbf(Method):
     """SciPy's `RBFInterpolator`: thin-plate splines around scattered points, and a plane."""
@@ -169,6 +151,24 @@ class Rbf(Method):
 
     def basis(self, axis: RadialAxes, outer: bool, finite: bool) -> Basis | None:
         return _RadialBasis(axis) if finite else None
+
+    def check_values(self, axis: RadialAxes, values: np.ndarray, name: str) -> None:
+        """Refuse values whose coefficients are so large that their sum is lost in rounding."""
+        if not np.isfinite(values).all():
+            raise TableError(
+                f"method 'rbf' needs every point's values, but {name!r} is not finite at point "
+                f"{np.argwhere(~np.isfinite(values))[0, 0]}: leave such points out"
+            )
+        sizes = np.abs(values).max(axis=0)
+        scaled = values / np.where(sizes > 0, sizes, 1)
+        coefficients = axis.solve(np.pad(scaled, [(0, axis.neighbours - len(values)), (0, 0)]))
+        rounding = np.finfo(float_dtype()).eps * np.linalg.norm(coefficients, axis=0).max(initial=0)
+        if not rounding <= _MAX_ROUNDING:
+            remedy = f"use {X64}" if float_dtype() == np.float32 else "drop near-duplicate points"
+            raise TableError(
+                f"the system of method 'rbf' is too ill-conditioned for {float_dtype()}, where "
+                f"rounding would be {rounding:.1e} of the largest value of {name!r}: {remedy}"
+            )
 
 
 class _RadialBasis(Basis):

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tabulax._base.precision import float_dtype
@@ -41,7 +42,8 @@ class Method:
     name: ClassVar[str]  # as users and saved files spell it
     reach: ClassVar[int] = 0  # how many knots beyond each end of a segment shape it
     is_local: ClassVar[bool] = True  # or else a query reads every node, or their coefficients
-    point_axes: ClassVar[Any] = None  # its kind of axis, if it is for scattered points alone
+    # Its kind of `Axis`, if it has no sorted knots. `of(names, options, log, points)` makes one.
+    point_axes: ClassVar[Any] = None
     selects: ClassVar[bool] = False  # a query takes one node's values as they are
     is_label: ClassVar[bool] = False  # the knots name things, with nothing between them
     is_line_list: ClassVar[bool] = False  # the knots are the positions of spectral lines
@@ -74,6 +76,9 @@ class Method:
         The axis may be an `outer` one, and `finite` promises that all the values are.
         """
         return None
+
+    def check_values(self, axis: Any, values: np.ndarray, name: str) -> None:
+        """Refuse a column that its `point_axes` cannot hold, given a row of it for each point."""
 
     def locate(
         self, row: Row, query: Any, options: "AxisOptions", precision: Array, wide: bool

@@ -8,7 +8,6 @@ import numpy as np
 from tabulax._base.arrays import is_traced
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_of_each
-from tabulax._core.axis import HostAxis
 from tabulax._core.host_table import HostTable, node_coordinates, node_positions, unpack
 from tabulax._core.knot_axis import HostKnots
 from tabulax._core.pack import pack
@@ -58,8 +57,8 @@ def cross_validate(table: TableData, name: str) -> TableData:
 
     columns = tuple(replace(column, log=False) for column in table.columns)
     metadata = replace(host.metadata, columns=columns, has_nonfinite=True)
-    found = replace(host, metadata=metadata).with_nodes(map(_plain, host.axes), residuals)
-    return pack(without_knots(found, name, ~inner))
+    found = replace(host, metadata=metadata).with_nodes(host.axes, residuals)
+    return pack(without_knots(found.map_knot_axes(_plain), name, ~inner))
 
 
 def _node_queries(host: HostTable) -> dict[str, Any]:
@@ -76,7 +75,5 @@ def _node_queries(host: HostTable) -> dict[str, Any]:
     return queries
 
 
-def _plain(axis: HostAxis) -> HostAxis:
-    if not isinstance(axis, HostKnots):
-        return axis
+def _plain(axis: HostKnots) -> HostKnots:
     return replace(axis, options=replace(axis.options, outside="nan"), alignment=None, keys=None)

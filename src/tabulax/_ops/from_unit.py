@@ -71,9 +71,7 @@ def _has_holes(table: TableData) -> Any:
 
 def _check_continuous(table: TableData) -> None:
     host = unpack(table)
-    for depth, axis in enumerate(host.axes):
-        if not isinstance(axis, HostKnots):
-            continue
+    for axis in host.knot_axes.values():
         if axis.present is not None and not axis.present.all() and not axis.options.method.is_label:
             raise TableError(
                 f"the table has holes along {axis.name!r}, where {_WHY}: use fill_holes(), "
@@ -85,11 +83,11 @@ def _check_continuous(table: TableData) -> None:
             or _moves_smoothly(table, axis.name)
         ):
             continue
-        if not _end_together(host, depth):
+        if not _end_together(host, axis):
             remedy = "select() the range that they share, or resample() them"
             if axis.alignment:
                 remedy = 'align with ends="clamp", and interpolate the other axes'
-            elif depth == len(host.axes) - 1:
+            elif axis is host.axes[-1]:
                 remedy = f"match them with align({axis.name!r}, by=...)"
             raise TableError(
                 f"the rows of {axis.name!r} end apart, so its bounds jump, and {_WHY}: {remedy}"
@@ -113,9 +111,9 @@ def _steps(method: Method) -> bool:
     return method.selects and method.interpolates
 
 
-def _end_together(host: HostTable, depth: int) -> bool:
+def _end_together(host: HostTable, axis: HostKnots) -> bool:
     """Whether all rows of an axis have one range. Rows under different labels never meet."""
-    axis = host.knot_axes[host.axes[depth].name]
+    depth = [own.name for own in host.axes].index(axis.name)
     assert axis.lengths is not None
     if not axis.lengths.all():
         return False

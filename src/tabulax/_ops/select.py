@@ -63,9 +63,9 @@ def without_knots(host: HostTable, name: str, dropped: np.ndarray) -> HostTable:
     axes: list[HostAxis] = []
     kept = np.zeros(1, np.int64)
     for axis, parents in zip(host.axes, host.counts, strict=False):
-        if isinstance(axis, HostKnots):
-            keeps = ~dropped if axis.name == name else np.ones(len(axis.knots), bool)
-            axis, kept = _cut(axis, parents, kept, keeps)
+        if own := host.knot_axes.get(axis.name):
+            keeps = ~dropped if own.name == name else np.ones(len(own.knots), bool)
+            axis, kept = _cut(own, parents, kept, keeps)
         else:
             kept = np.arange(axis.count(parents))
         axes.append(axis)
@@ -111,9 +111,9 @@ def knots_kept(axis: HostKnots, wanted: Any, unit: str | None) -> np.ndarray:
 
 def _blends_between(axes: list[HostAxis]) -> bool:
     """Whether a blend lies between its rows. If not, any node of an aligned row may count."""
-    options = [axis.options for axis in axes if isinstance(axis, HostKnots)]
+    options = [axis.options_of(axis.name) for axis in axes]
     plain = all(o.method.selects or o.method.is_monotone for o in options)
-    return plain and len(options) == len(axes) and all(o.outside != "extrapolate" for o in options)
+    return plain and all(o.outside != "extrapolate" for o in options)
 
 
 def _key_range(axis: HostKnots, low: float, high: float) -> tuple[float, float]:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any
 
 import jax
 import numpy as np
 
 from tabulax._base.arrays import is_traced
 from tabulax._base.errors import TableError
+from tabulax._core.axis import Axis
 from tabulax._core.host_table import HostTable, node_coordinates, node_positions, unpack
 from tabulax._core.table_data import TableData
 
@@ -81,10 +81,10 @@ def _place(places: dict[str, np.ndarray], node: int | np.integer) -> str:
     return ", ".join(f"{name!r}={x[node]:.7g}" for name, x in places.items())
 
 
-def _check_points(axis: Any, host: HostTable) -> None:
+def _check_points(axis: Axis, host: HostTable) -> None:
     point, count = node_positions(host.axes)[0], host.counts[1]
     firsts = np.minimum(np.searchsorted(point, range(count)), len(point) - 1)
     for name, values in zip(host.metadata.names, map(np.asarray, host.flat_values), strict=True):
         if len(host.axes) > 1:  # a row's first value stands for it
             values = np.nan_to_num(values[firsts])
-        axis.check_values(values.reshape(count, -1), name)
+        axis.options.method.check_values(axis, values.reshape(count, -1), name)

@@ -7,7 +7,6 @@ from matplotlib import cbook, collections
 
 from tabulax._base.errors import TableError
 from tabulax._core.host_table import HostTable, node_coordinates, unpack
-from tabulax._core.points import HostPoints
 from tabulax._core.table_data import TableData
 from tabulax._ops.regrid import evaluated
 from tabulax._show.canvas import Quantity, axes_for, literal, physical
@@ -45,10 +44,8 @@ def draw(table: TableData, column: int | None, ax: Any, style: dict[str, Any]) -
         ax.scatter(holes[0][::step], holes[1][::step], s=0.7 * size, label="hole", **_HOLE)
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
     first = host.axes[0]
-    if isinstance(first, HostPoints) and len(first.names) == 2:
-        simplices = first.scattered.simplices
-        if simplices is not None:
-            ax.triplot(x, y, simplices, color="0.75", linewidth=0.5, zorder=1)
+    if first.simplices is not None and len(first.names) == 2:
+        ax.triplot(x, y, first.simplices, color="0.75", linewidth=0.5, zorder=1)
     _label(ax, [Quantity.of(table, name) for name in names[:2]], names[2:])
     return ax
 

@@ -37,7 +37,8 @@ class Curves:
 def draw(table: TableData, column: int, ax: Any, style: dict[str, Any]) -> Any:
     name = table.metadata.names[column]
     table = with_columns(table, [name], single_array=True)
-    if not table.is_view and len(table.axes[-1].names) > 1 and table.values[0].ndim == 1:
+    has_rows = table.is_view or table.axes[-1].name in table.knot_axes
+    if not has_rows and table.values[0].ndim == 1:
         return coverage.draw(table, 0, ax, style)  # scattered points have no rows
     curves = _of_view(table) if table.is_view else _of_table(table)
     if not any(len(x) for x, _ in curves.rows):

@@ -1,8 +1,9 @@
 """A table in a few lines, as text or as HTML. Its values are never read, so any size is quick."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,11 +12,10 @@ import numpy as np
 from tabulax._base import attrs
 from tabulax._base.arrays import is_traced
 from tabulax._base.summary import MAX_NAMES, WIDTH, Summary, SummaryLine, short, some
-from tabulax._core.axis import Axis, HostAxis
+from tabulax._core.axis import Axis
 from tabulax._core.host_table import HostTable, unpack_axes
-from tabulax._core.knot_axis import HostKnots, KnotAxis
+from tabulax._core.knot_axis import HostKnots
 from tabulax._core.table_data import TableData
-from tabulax._kernels.methods import AxisOptions
 
 MAX_COLUMNS = 6
 
@@ -25,30 +25,23 @@ def summarise(table: Any) -> Summary:
     summary = Summary(type(table).__name__)
     with suppress(Exception):
         data = table._data
-        host_axes: Sequence[Any] = [None] * len(data.axes)
+        host = HostTable((), (), data.metadata)  # it stays without axes if they cannot be read
         with suppress(Exception):
-            host_axes = unpack_axes(data)[0]
-        nodes = 1
-        for axis, host in zip(data.axes, host_axes, strict=True):
-            summary.lines += _axis_lines(data, axis, host, nodes)
-            nodes = 0 if host is None else host.count(nodes)
+            host = replace(host, axes=tuple(unpack_axes(data)[0]))
+        for depth in range(len(data.axes)):
+            summary.lines += _axis_lines(data, host, depth)
         summary.lines += _column_lines(data)
-        facts = _facts(data, [] if host_axes[0] is None else host_axes)
-        summary.title += f": {', '.join(facts)}"
+        summary.title += f": {', '.join(_facts(data, host))}"
         summary.attrs = attrs.decode(data.attrs)
-        summary.advice = _advice(data, host_axes)
+        summary.advice = _advice(data, host)
     return summary
 
 
-def _advice(table: TableData, host_axes: Sequence[Any]) -> str:
+def _advice(table: TableData, host: HostTable) -> str:
     """Say how much of their range neighbouring rows lose, if they end apart."""
-    if (
-        len(host_axes) < 2
-        or table.is_view
-        or not all(isinstance(a, HostKnots) for a in host_axes[-2:])
-    ):
+    if len(host.knot_axes) < 2 or table.is_view:
         return ""
-    parent, axis = host_axes[-2:]
+    *_, parent, axis = host.knot_axes.values()
     blends = parent.options.method.interpolates and not parent.options.method.selects
     if axis.lengths is None or axis.alignment or not blends or not axis.options.method.interpolates:
         return ""
@@ -57,7 +50,7 @@ def _advice(table: TableData, host_axes: Sequence[Any]) -> str:
     stops = np.cumsum(axis.lengths)
     ends = axis.knots[np.clip([stops - axis.lengths, stops - 1], 0, len(axis.knots) - 1)]
     first, last = np.log(ends) if axis.options.log else ends.astype(np.float64)
-    owners, _ = parent.nodes(HostTable(tuple(host_axes[:-2]), (), table.metadata).counts[-1])
+    owners, _ = parent.nodes(host.counts[-3])
     joint = np.maximum(last[1:], last[:-1]) - np.minimum(first[1:], first[:-1])
     shared = np.minimum(last[1:], last[:-1]) - np.maximum(first[1:], first[:-1])
     pairs = (
@@ -73,15 +66,15 @@ def _advice(table: TableData, host_axes: Sequence[Any]) -> str:
     )
 
 
-def _facts(table: TableData, host_axes: Sequence[Any]) -> Iterator[str]:
+def _facts(table: TableData, host: HostTable) -> Iterator[str]:
     leaves = jax.tree.leaves(table)
     if not leaves or not all(hasattr(leaf, "dtype") and hasattr(leaf, "shape") for leaf in leaves):
         yield "its leaves are not arrays"
         return
     if _batch(table):
         yield " x ".join(f"{size:,}" for size in _batch(table)) + " stacked tables"
-    if host_axes:
-        nodes, holes = _count_nodes(host_axes)
+    if host.axes:
+        nodes, holes = host.counts[-1], _count_holes(host)
         yield _counted(nodes, "node") + (f", {_counted(holes, 'hole')}" if holes else "")
     yield _bytes(sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves))
     if table.metadata.layout == "padded":
@@ -92,59 +85,58 @@ def _facts(table: TableData, host_axes: Sequence[Any]) -> Iterator[str]:
         yield "traced"
 
 
-def _count_nodes(host_axes: Sequence[Any]) -> tuple[int, int]:
-    """Count the nodes that hold values, and the holes."""
-    nodes, holes = 1, 0
-    for axis in host_axes:
-        children = axis.count(nodes)
-        if isinstance(axis, HostKnots) and axis.lengths is None:
-            holes = (nodes + holes) * len(axis.knots) - children
-        nodes = children
-    return nodes, holes
+def _count_holes(host: HostTable) -> int:
+    holes = 0
+    for axis, parents in zip(host.axes, host.counts, strict=False):
+        own = host.knot_axes.get(axis.name)
+        if own and own.lengths is None:
+            holes = (parents + holes) * len(own.knots) - own.count(parents)
+    return holes
 
 
 def _batch(table: TableData) -> tuple[int, ...]:
     return tuple(getattr(table.attrs, "shape", ()))[:-1]
 
 
-def _axis_lines(table: TableData, axis: Axis, host: Any, parents: int) -> Iterator[SummaryLine]:
+def _axis_lines(table: TableData, host: HostTable, depth: int) -> Iterator[SummaryLine]:
+    axis = table.axes[depth]
     for name in axis.names:
-        role, size, span = "axis", _size(table.knot_axes.get(name), host, parents), ""
+        role, size, span = "axis", _size(table, host, depth), ""
         with suppress(Exception):
-            span = _range(axis, host, name)
+            span = _range(axis, host.knot_axes.get(name), name)
         if name in table.fixed:
             role, span = "fixed", _fixed(table.fixed[name], axis)
         if name in table.summed:
             role = "summed"
         unit = short(table.unit(name) or "")
-        yield SummaryLine(
-            role, short(name), size, span, unit, _options(axis.options_of(name), axis)
-        )
+        yield SummaryLine(role, short(name), size, span, unit, _options(table, name))
 
 
-def _size(axis: KnotAxis | None, host: HostAxis | None, parents: int) -> str:
+def _size(table: TableData, host: HostTable, depth: int) -> str:
+    axis = table.knot_axes.get(table.axes[depth].name)
     if axis is None:
-        return "scattered" if host is None else _counted(host.count(1), "scattered point")
+        return _counted(host.counts[depth + 1], "scattered point") if host.axes else "scattered"
     noun = "knot"
     if axis.options.method.is_label:
         noun = "label"
     elif axis.options.method.is_line_list:
         noun = "line"
-    if not isinstance(host, HostKnots):
+    if not host.axes:
         holes = "" if axis.children is None else ", with holes"
         return f"{'' if axis.shared else 'rows of '}up to {_counted(axis.width, noun)}{holes}"
-    if host.lengths is not None:
-        shortest, longest = (host.lengths.min(), host.lengths.max()) if parents else (0, 0)
+    own, parents = host.knot_axes[axis.name], host.counts[depth]
+    if own.lengths is not None:
+        shortest, longest = (own.lengths.min(), own.lengths.max()) if parents else (0, 0)
         spread = "" if shortest == longest else f"{shortest:,} to "
         return f"{_counted(parents, 'row')} of {spread}{_counted(longest, noun)}"
-    whole = host.count(parents) == parents * len(host.knots)
-    return _counted(len(host.knots), noun) + ("" if whole else ", with holes")
+    whole = own.count(parents) == parents * len(own.knots)
+    return _counted(len(own.knots), noun) + ("" if whole else ", with holes")
 
 
-def _range(axis: Axis, host: HostAxis | None, name: str) -> str:
+def _range(axis: Axis, host: HostKnots | None, name: str) -> str:
     if axis.labels is not None:
         return some(axis.labels, MAX_NAMES)
-    if not isinstance(host, HostKnots):
+    if host is None:
         knots: Any = axis.coordinates(name)
         knots = np.asarray(knots).reshape(knots.shape)  # a stand-in for an array has no shape
     elif host.lengths is None:
@@ -180,7 +172,9 @@ def _fixed(query: Any, axis: Axis) -> str:
     return ""
 
 
-def _options(axis_options: AxisOptions, axis: Axis) -> str:
+def _options(table: TableData, name: str) -> str:
+    axis, own = table.axis_of(name), table.knot_axes.get(name)
+    axis_options = axis.options_of(name)
     options = [] if axis.labels is not None else [axis_options.method.name]
     if axis_options.log:
         options.append("log scale")
@@ -188,8 +182,8 @@ def _options(axis_options: AxisOptions, axis: Axis) -> str:
         options.append(f"outside: {axis_options.fill:g}")
     elif axis_options.outside != "nan":
         options.append(f"outside: {axis_options.outside}")
-    if isinstance(axis, KnotAxis) and axis.alignment:
-        options.append(short(axis.alignment, 2 * WIDTH))
+    if own and own.alignment:
+        options.append(short(own.alignment, 2 * WIDTH))
     return ", ".join(options)
 
 

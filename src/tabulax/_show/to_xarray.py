@@ -9,9 +9,9 @@ import numpy as np
 from tabulax._base.arrays import is_traced
 from tabulax._base.checksum import checksum
 from tabulax._base.errors import TableError
+from tabulax._core.axis import HostAxis
 from tabulax._core.host_table import HostTable, unpack
 from tabulax._core.knot_axis import HostKnots
-from tabulax._core.points import HostPoints
 from tabulax._core.table_data import Column, TableData
 from tabulax._ops.regrid import evaluated
 
@@ -73,10 +73,10 @@ class _Dataset:
         first = host.axes[0]
         axes = [host.knot_axes[axis.name] for axis in host.axes[1:]]
         nested = max((k + 1 for k, axis in enumerate(axes) if not axis.complete), default=0)
-        if isinstance(first, HostPoints):
-            dims = self._add_points(first)
-        else:
+        if first.name in host.knot_axes:
             dims = self.add_grid([host.knot_axes[first.name]])
+        else:
+            dims = self._add_points(first)
         for axis, parents in zip(axes[:nested], host.counts[1:], strict=False):
             rows, dim = axis.as_ragged(parents), self._name(f"{axis.name}_node")
             counts = (tuple(dims), rows.lengths, {"sample_dimension": dim})
@@ -117,16 +117,16 @@ class _Dataset:
         attrs = self._attrs(axis.name, axis.options.as_keywords() | note)
         self.coords[axis.name] = (dim, knots, attrs)
 
-    def _add_points(self, axis: HostPoints) -> Dims:
-        scattered, points, dim = axis.scattered, axis.points, self._name("point")
-        for number, name in enumerate(scattered.names):
-            note = scattered.options_of(name).as_keywords() | {"scattered": number}
+    def _add_points(self, axis: HostAxis) -> Dims:
+        points, dim = np.column_stack([*axis.coordinates().values()]), self._name("point")
+        for number, name in enumerate(axis.names):
+            note = axis.options_of(name).as_keywords() | {"scattered": number}
             self.coords[name] = (dim, points[:, number], self._attrs(name, note))
         # On a lattice, triangulating anew could choose other diagonals.
-        if scattered.simplices is not None:
+        if axis.simplices is not None:
             attrs = {NOTE: json.dumps({"triangulates": fingerprint(points)})}
             dims = (self._name("simplex"), self._name("vertex"))
-            self.coords[self._name("simplices")] = (dims, scattered.simplices, attrs)
+            self.coords[self._name("simplices")] = (dims, axis.simplices, attrs)
         return {dim: len(points)}
 
     def _attrs(self, name: str, note: dict[str, Any]) -> dict[str, str]:

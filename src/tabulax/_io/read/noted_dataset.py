@@ -14,10 +14,10 @@ from tabulax._build import axes as build
 from tabulax._build import from_grid
 from tabulax._build.plan import Options, Plan
 from tabulax._build.points import scattered_axes
+from tabulax._core.axis import HostAxis
 from tabulax._core.host_table import HostTable
 from tabulax._core.knot_axis import HostKnots, has_valid_keys
 from tabulax._core.options import as_axis_options, in_effect, unit_names
-from tabulax._core.points import HostPoints
 from tabulax._io.read.rows import whole_numbers
 from tabulax._io.store.schema import decode_alignment
 from tabulax._io.tree import plain_attrs
@@ -148,7 +148,7 @@ def _from_rows(
     )
 
 
-def _points(dataset: Any, names: list[str], plan: Plan) -> HostPoints:
+def _points(dataset: Any, names: list[str], plan: Plan) -> HostAxis:
     points = np.stack([dataset[name].values for name in names], axis=1)
     unchanged = fingerprint(points)
     meshes = (c.values for c in dataset.coords.values() if unchanged in _note(c).values())

@@ -12,14 +12,13 @@ from tabulax._build.points import scattered_axes
 from tabulax._core.axis import HostAxis
 from tabulax._core.knot_axis import HostKnots, has_valid_keys
 from tabulax._core.options import as_axis_options
-from tabulax._core.points import HostPoints
 from tabulax._io.store import schema
 from tabulax._io.store.blocks import Stored
 
 ArraySource = Callable[[str], Stored]
 
 
-def open_axes(entries: list[Any], stored: ArraySource) -> list[Any]:
+def open_axes(entries: list[Any], stored: ArraySource) -> list[HostAxis]:
     """Open axes whose sizes fit together. A ragged one's knots may be many, and stay unread."""
     axes: list[HostAxis] = []
     parents = 1
@@ -32,7 +31,7 @@ def open_axes(entries: list[Any], stored: ArraySource) -> list[Any]:
     return axes
 
 
-def _points(entry: schema.PointsEntry, stored: ArraySource) -> HostPoints:
+def _points(entry: schema.PointsEntry, stored: ArraySource) -> HostAxis:
     axes, outside, method = entry["scattered"], entry["outside"], entry.get("method", "linear")
     options = {axis["name"]: as_axis_options(method, outside, axis["scale"]) for axis in axes}
     points = np.stack([stored(axis["knots"]).read() for axis in axes], axis=1)
@@ -67,15 +66,10 @@ def _knots(entry: schema.KnotsEntry, stored: ArraySource, parents: int) -> HostK
     return with_knots(axis)
 
 
-def is_unread(axis: Any) -> bool:
-    return isinstance(axis, HostKnots) and isinstance(axis.knots, Stored)
-
-
-def with_knots(axis: Any) -> Any:
+def with_knots(axis: HostKnots) -> HostKnots:
     """Give an axis with its knots in memory, and such as a builder would have made."""
-    if isinstance(axis, HostPoints):
-        return axis
-    axis = replace(axis, knots=axis.knots.read()) if is_unread(axis) else axis
+    if isinstance(axis.knots, Stored):
+        axis = replace(axis, knots=axis.knots.read())
     knots = axis.knots
     _require(axis, np.isfinite(knots).all(), "has knots that are not finite")
     decreases = np.flatnonzero(knots[1:] < knots[:-1]) + 1

@@ -15,9 +15,9 @@ from tabulax._base.arrays import is_real, is_traced
 from tabulax._base.attrs import decode, to_json
 from tabulax._base.errors import TableError, listing
 from tabulax._base.units import unit_of
+from tabulax._core.axis import HostAxis
 from tabulax._core.host_table import unpack
 from tabulax._core.knot_axis import HostKnots
-from tabulax._core.points import HostPoints
 from tabulax._core.table_data import Column, TableData
 from tabulax._io.store import schema
 from tabulax._io.store.blocks import Variable
@@ -180,7 +180,11 @@ def _table(table: TableData, group: _Group) -> schema.TableEntry:
     axes: list[schema.KnotsEntry | schema.PointsEntry] = []
     dims = Dims()
     for axis in host.axes:
-        entry, dims = _AXIS_WRITERS[type(axis)](axis, group, names, units, dims)
+        entry: schema.KnotsEntry | schema.PointsEntry
+        if knots := host.knot_axes.get(axis.name):
+            entry, dims = _knots(knots, group, names, units, dims)
+        else:
+            entry, dims = _points(axis, group, names, units)
         axes.append(entry)
     rank = len(host.node_shape)
     columns: list[schema.ColumnEntry] = []
@@ -263,28 +267,21 @@ def _knots(
 
 
 def _points(
-    axis: HostPoints,
-    group: _Group,
-    names: Mapping[str, str],
-    units: Mapping[str, str],
-    parents: Dims,
+    axis: HostAxis, group: _Group, names: Mapping[str, str], units: Mapping[str, str]
 ) -> tuple[schema.PointsEntry, Dims]:
-    scattered = axis.scattered
     nodes = {group.name("point"): axis.count(1)}
     axes: list[schema.CoordinateEntry] = [
         {
             "name": name,
-            "scale": scattered.options_of(name).scale,
+            "scale": axis.options_of(name).scale,
             "knots": group.add(names[name], nodes, x, long_name=name, units=units.get(name)),
         }
         for name, x in axis.coordinates().items()
     ]
-    entry: schema.PointsEntry = {"scattered": axes, "outside": scattered.options.outside}
-    if scattered.simplices is None:
-        entry["method"] = scattered.options.method.name
-    else:
-        entry["simplices"] = group.add_plain("simplices", scattered.simplices)
+    options = axis.options_of(axis.name)
+    entry: schema.PointsEntry = {"scattered": axes, "outside": options.outside}
+    if options.method.is_scattered:
+        entry["method"] = options.method.name
+    if axis.simplices is not None:
+        entry["simplices"] = group.add_plain("simplices", axis.simplices)
     return entry, nodes
-
-
-_AXIS_WRITERS: dict[type, Any] = {HostKnots: _knots, HostPoints: _points}

@@ -17,13 +17,14 @@ from tabulax._base.attrs import encode_alike, from_json
 from tabulax._base.errors import TableError, listing
 from tabulax._base.precision import cast, float_dtype
 from tabulax._core.host_table import HostTable
+from tabulax._core.knot_axis import HostKnots
 from tabulax._core.options import check_names, choice
 from tabulax._core.pack import pack
 from tabulax._core.padding import pack_alike, pack_padded, pack_unpadded
 from tabulax._core.table_data import Column, Metadata, TableData
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.names import respelled
-from tabulax._io.store.axes import is_unread, open_axes, with_knots
+from tabulax._io.store.axes import open_axes, with_knots
 from tabulax._io.store.blocks import Stored
 from tabulax._io.store.schema import NamedArrayEntry, TableEntry, decode_padding
 from tabulax._ops.edit import check_distinct
@@ -168,14 +169,14 @@ class Restorer:
         rank = len(_stored_nodes(unread))
         if not wanted:
             flat = [v.read().reshape(unread.counts[-1], *v.shape[rank:]) for v in unread.values]
-            axes = [with_knots(k) if is_unread(k) else k for k in unread.axes]
-            return unread.with_nodes(axes, flat)
+            return unread.with_nodes(unread.axes, flat).map_knot_axes(with_knots)
         bound = {*entry["fixed"], *entry["summed"]}
         free = [name for axis in unread.axes for name in axis.names if name not in bound]
         wanted = respelled(wanted, free)
         check_names("select", wanted, free)
         axes, kept = select_nodes(unread, wanted)
-        return unread.with_nodes(map(with_knots, axes), [v.rows(kept, rank) for v in unread.values])
+        flat = [v.rows(kept, rank) for v in unread.values]
+        return unread.with_nodes(axes, flat).map_knot_axes(with_knots)
 
     def _mapped(
         self, unread: HostTable, entry: TableEntry, wanted: Mapping[str, Any]
@@ -186,7 +187,7 @@ class Restorer:
             if all(array is not None for array in values):
                 rank, count = len(_stored_nodes(unread)), unread.counts[-1]
                 flat = [array.reshape(count, *array.shape[rank:]) for array in values]
-                return unread.with_nodes(map(_with_mapped_knots, unread.axes), flat)
+                return unread.with_nodes(unread.axes, flat).map_knot_axes(_with_mapped_knots)
         self.unmapped.append(obstacle or "another program has rewritten its arrays: save it again")
         return None
 
@@ -253,8 +254,8 @@ def _obstacle(unread: HostTable, entry: TableEntry, wanted: Mapping[str, Any]) -
     return None
 
 
-def _with_mapped_knots(axis: Any) -> Any:
-    if not is_unread(axis):
+def _with_mapped_knots(axis: HostKnots) -> HostKnots:
+    if not isinstance(axis.knots, Stored):
         return axis
     knots = axis.knots.mapped() if axis.knots.nbytes > _SMALL else None
     return with_knots(axis) if knots is None else replace(axis, knots=knots)
