@@ -38,7 +38,7 @@ QUICK += ("test_format_versions", "test_builders", "test_xarray.py", "test_label
 def pytest_configure(config):
     """Share compiled programs between workers and the Pythons they start, and between runs."""
     if hasattr(config, "cache"):
-        folder = str(config.cache.mkdir("jax"))
+        folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(config.cache.mkdir("jax"))
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
