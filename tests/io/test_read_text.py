@@ -56,7 +56,7 @@ REFUSED = {
     "T,L\n1,2\n3,4\n5,6,7\n": "line 4",
     "T,L\n1,2\n3,4\n5": "line 4",
     "T,L,R\n#DIV/0!,2,3\n3,4,5\n5,6,7\n": "line 2 has '#DIV/0!'",
-    "T L\n1.0-2.0\n2.0 3.0\n3.0 4.0\n": "line 2",
+    "T L\n1.0/2.0\n2.0 3.0\n3.0 4.0\n": "line 2",
     "T L\n2 0.5\n1.0 2.0\n2.0 3.0\n2 0.7\n1.0 5.0\n2.0 6.0\n": "line 2.*several blocks",
     "T,L\n1,x\n3,4\n5,6\n": "line 2",
     "T L\n1 2\n3 *****\n5 6\n": r"line 3.*fill='\*",

@@ -360,7 +360,7 @@ def test_a_setting_with_a_decimal_comma(file):
         "# age = 500\n# x y\n1 2.5\n# age = 1 Gyr\n2 3.5\n",
         "# age lum teff\n1 2.5 3\n2 3 4\n# time radius mass\n4 1 1\n",
         "# mass = 1\n# x y\n1 2.5\n# mass 5 was dropped\n2 3.5\n",
-        "# age = 1 Gyr\n# x y\n1 2.5\n# age = 500 Megayears\n2 3.5\n",
+        "# age = 1 Gyr\n# x y\n1 2.5\n# age = 500 Megaanni\n2 3.5\n",
         "name,flux\nA,1.5\nB,0.5\nEta Car\n",
         "name,flux\nEta Car\nA,1.5\nB,0.5\n",
         "name flux err\nA 1.5 1\nB 0.5 1\nC INDEF\n",

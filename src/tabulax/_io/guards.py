@@ -7,12 +7,16 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from tabulax._base.errors import TableError, TableWarning
 
 DEFAULT_LIMIT = 4 * 2**30
 # No real table expands more than this, so a file that says it does is damaged or was never
 # written. Small amounts are harmless and always pass.
 MAX_EXPANSION, HARMLESS = 2000, 256 * 2**20
+# Bytes for each element, of the indices, copies and masks that sorting or dividing rows takes.
+SORTING, MASKING = 72, 12
 _SLACK = 2**24
 _FILTERS = threading.RLock()  # Python has one list of warning filters for all threads
 
@@ -58,6 +62,12 @@ class MemoryLimit:
     def spend(self, size: int, what: str) -> None:
         self.check(size, what)
         self._spent += size
+
+    def spend_on_floats(self, numbers: np.ndarray, what: str) -> None:
+        """Count the floats that will take the place of these numbers."""
+        size = numbers.itemsize if numbers.dtype.kind == "f" else 8
+        self.check_work(MASKING * numbers.size, what)
+        self.spend((size - numbers.itemsize) * numbers.size, what)
 
 
 @contextmanager

@@ -14,12 +14,14 @@ import numpy as np
 from tabulax._arrays import Ragged
 from tabulax._base.arrays import as_array
 from tabulax._base.errors import TableError
+from tabulax._io.guards import MemoryLimit
 from tabulax._io.slots import GAP
 
 # For each leading dimension, the positions wanted; None stands for all of them.
 Index = tuple[np.ndarray | None, ...]
 # The prefix of a dimension that we named ourselves, such as the rows of a FITS table.
 UNDECLARED = "#"
+_NO_LIMIT = MemoryLimit(math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,7 @@ class Field:
     chunks: tuple[int, ...] = ()  # the shape of the pieces that are stored whole
     storage_fill: Any = None  # what unwritten cells hold. It is no mask, but may be padding
     fault: str = ""  # why an attached axis cannot be read
+    limit: MemoryLimit = _NO_LIMIT
 
     @classmethod
     def holding(cls, data: Any, **details: Any) -> Field:
@@ -81,6 +84,12 @@ class Field:
             if at is not None and len(at) != data.shape[dim]:
                 data = data.take(at - at.min(), axis=dim)
         return data if order is None else data[order]
+
+    def read_for(self, work: int, index: Index = ()) -> np.ndarray:
+        """Read an array, if the limit leaves `work` more bytes for each of its elements."""
+        data = self.read(index)
+        self.limit.check_work(work * data.size, "finding the rows")
+        return data
 
     def _runs(self, dim: int, at: np.ndarray) -> list[np.ndarray]:
         """Positions along a dimension, divided wherever much lies between them."""

@@ -16,9 +16,10 @@ from tabulax._io.guards import MemoryLimit, decoding
 from tabulax._io.slots import Slots
 from tabulax._io.tree import UNDECLARED, Field, as_text, plain_attrs
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**23
 _CHUNK_BYTES, _FEW_CHUNKS = 2**13, 1000  # what it costs a library to track a chunk
 _FILL_KEYS = ("_FillValue", "missing_value", "fill_value", "fillvalue")
+_LABEL_BYTES = 2 * 4 * 21  # two copies of the longest integer as text
 _UNIT_KEYS = ("units", "unit")
 GAP_BYTES = 2**14  # reading through a gap this small is quicker than a second request
 
@@ -44,7 +45,7 @@ def stored_field(
             if data.dtype.kind in "SOT":
                 widths = (len(item) for item in data.flat if isinstance(item, str | bytes))
                 limit.spend(4 * data.size * max(widths, default=0), what)
-            return _decode(data, attrs)
+            return _decode(data, attrs, limit)
 
     def load_ragged(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
         if len(shape) != 1:
@@ -58,14 +59,14 @@ def stored_field(
                 cut = [slots[at].of(as_ragged(stored(rows[at]), what)).values for at in blocks]
                 packed = Ragged(as_ragged(cut, what).values, slots.kept.offsets)
             limit.spend(packed.values.nbytes, what)
-            return Ragged(_decode(packed.values, attrs), packed.offsets)
+            return Ragged(_decode(packed.values, attrs, limit), packed.offsets)
 
     base = vlen_base(dtype)
     if base is not None:
         details |= {"ragged": True, "dtype": base}
     details = {"unit": _unit(attrs) if attrs else None, "dtype": dtype, "chunks": chunks, **details}
     load = load_ragged if details.get("ragged") else load_array
-    return Field(shape[:-1] if letters else shape, load=load, attrs=attrs, **details)
+    return Field(shape[:-1] if letters else shape, load=load, attrs=attrs, limit=limit, **details)
 
 
 def vlen_base(dtype: np.dtype) -> np.dtype | None:
@@ -92,21 +93,6 @@ def _check_chunks(array: Any, rows: np.ndarray | None, what: str, limit: MemoryL
         counts[0] = len(np.unique(rows // chunks[0]))
     if (count := math.prod(counts)) > _FEW_CHUNKS:
         limit.check(count * _CHUNK_BYTES, f"the {count:,} chunks of {what}")
-
-
-def with_masks(fields: dict[str, Field]) -> dict[str, Field]:
-    """Apply the masks that astropy writes beside columns, such as `flux.mask` beside `flux`."""
-
-    def masked(field: Field, mask: Field) -> Field:
-        return field.derive(load=lambda *at: with_gaps(field.load(*at), mask.load(*at), field.unit))
-
-    fields = dict(fields)
-    for name, field in list(fields.items()):
-        mask = fields.get(f"{name}.mask")
-        maskable = field.numeric and not field.ragged
-        if maskable and mask and mask.dtype == bool and mask.shape == field.shape:
-            fields[name] = masked(field, fields.pop(f"{name}.mask"))
-    return fields
 
 
 def record_fields(array: Any, path: str, limit: MemoryLimit) -> dict[str, Field]:
@@ -182,20 +168,22 @@ def _blocks(
     return pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), count])
 
 
-def _decode(data: np.ndarray, attrs: Mapping[str, Any]) -> np.ndarray:
+def _decode(data: np.ndarray, attrs: Mapping[str, Any], limit: MemoryLimit) -> np.ndarray:
     if data.dtype.kind in "SOT":
         return as_text(data)
     if data.dtype.kind not in "iuf" or not attrs:
         return data
     fills = [attrs[key] for key in _FILL_KEYS if key in attrs]
+    if data.dtype == np.int64 and "units" in attrs:
+        fills.append(-(2**63))  # NumPy's "not a time", which xarray writes undeclared
     absent, stored = equals_any(data, fills), data.dtype
     if stored.kind == "i" and str(plain_attrs(attrs).get("_Unsigned")).lower() == "true":
         data = data.view(f"u{stored.itemsize}")
     invalid = _beyond_valid_range(data, stored, attrs)
     if invalid.any():
         absent = invalid if absent is None else absent | invalid
-    scaled = physical(data, attrs.get("scale_factor", 1), attrs.get("add_offset", 0))
-    return with_gaps(scaled, absent, _unit(attrs))
+    scaled = physical(data, attrs.get("scale_factor", 1), attrs.get("add_offset", 0), limit)
+    return with_gaps(scaled, absent, limit, _unit(attrs))
 
 
 def _beyond_valid_range(data: np.ndarray, stored: np.dtype, attrs: Mapping[str, Any]) -> np.ndarray:
@@ -227,7 +215,7 @@ def equals_any(data: np.ndarray, sentinels: Iterable[Any]) -> np.ndarray | None:
     return found
 
 
-def physical(stored: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
+def physical(stored: np.ndarray, scale: Any, zero: Any, limit: MemoryLimit) -> np.ndarray:
     """Give `zero + scale * stored`."""
     scale, zero = np.asarray(scale), np.asarray(zero)
     if any(number.size != 1 or number.dtype.kind not in "iuf" for number in (scale, zero)):
@@ -236,29 +224,38 @@ def physical(stored: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
     single = all(n.dtype == np.float32 or n.dtype.kind != "f" for n in (scale, zero))
     precision = np.float32 if single and "f" in scale.dtype.kind + zero.dtype.kind else np.float64
     scale, zero = scale.item(), zero.item()
+    if scale == 1 and zero == 0:
+        return stored
     size = stored.dtype.itemsize
     if scale == 1 and stored.dtype.kind == "i" and zero == 2 ** (8 * size - 1):
+        limit.check_work(stored.nbytes, "unsigned numbers")
         return stored.view(f"u{size}") ^ np.dtype(f"u{size}").type(zero)  # unsigned, in FITS
-    return stored if scale == 1 and zero == 0 else stored * precision(scale) + precision(zero)
+    limit.spend_on_floats(stored, "scaled numbers")
+    return stored * precision(scale) + precision(zero)
 
 
-def with_gaps(data: np.ndarray, absent: np.ndarray | None, unit: str | None = None) -> np.ndarray:
+def with_gaps(
+    data: np.ndarray, absent: np.ndarray | None, limit: MemoryLimit, unit: str | None = None
+) -> np.ndarray:
     """Put NaN where `absent`. Identifiers that floats would round become labels instead."""
     if absent is None or not absent.any():
         return data
-    if data.dtype.kind in "iu" and data.ndim == 1 and not unit:
+    limit.spend_on_floats(data, "marking missing numbers")
+    if data.dtype.kind in "iu" and data.itemsize == 8 and data.ndim == 1 and not unit:
+        limit.check_work(3 * data.nbytes, "marking missing numbers")
         given = data[~absent]
         with np.errstate(invalid="ignore"):
             if (given.astype(float).astype(data.dtype) != given).any():
+                limit.spend(_LABEL_BYTES * data.size, "identifiers as labels")
                 return np.where(absent, "", data.astype(str))
     return np.where(absent, np.nan, data)
 
 
-def blank(data: Any, sentinels: Iterable[Any]) -> Any:
+def blank(data: Any, sentinels: Iterable[Any], limit: MemoryLimit) -> Any:
     """A column with NaN in place of the sentinels."""
     if not sentinels:
         return data
     if isinstance(data, Ragged):
-        values = blank(data.values, sentinels)
+        values = blank(data.values, sentinels, limit)
         return data if values is data.values else Ragged(values, data.offsets)
-    return with_gaps(data, equals_any(data, sentinels)) if data.dtype.kind in "iuf" else data
+    return with_gaps(data, equals_any(data, sentinels), limit) if data.dtype.kind in "iuf" else data

@@ -16,7 +16,8 @@ import numpy as np
 
 from tabulax._base.errors import TableError
 from tabulax._base.units import is_unit
-from tabulax._io.formats.arrays import equals_any, physical, read_rows, with_gaps, with_masks
+from tabulax._io.formats.arrays import equals_any, physical, read_rows, with_gaps
+from tabulax._io.formats.astropy_notes import notes_in, with_masks, with_units
 from tabulax._io.formats.fits_axes import image_axes
 from tabulax._io.formats.fits_table import ascii_fields, table_fields
 from tabulax._io.guards import MemoryLimit, decoding, quietly
@@ -90,7 +91,10 @@ class HDU:
             if kind == "TABLE":
                 return ascii_fields(self.header, self.data, str(self), self.limit)
             if kind in ("BINTABLE", "A3DTABLE"):
-                return with_masks(table_fields(self.header, self.data, str(self), self.limit))
+                fields = table_fields(self.header, self.data, str(self), self.limit)
+                with suppress(Exception):  # another program may have mangled the comments
+                    fields = with_units(fields, notes_in(list(self.header.get("COMMENT", ()))))
+                return with_masks(fields)
             if kind != "IMAGE" or self.header.get("GROUPS") or not self.header["NAXIS"]:
                 return {}
             shape = _shape(self.header)
@@ -113,14 +117,13 @@ class HDU:
         def load(rows: np.ndarray | None, *rest: slice) -> np.ndarray:
             with decoding(what):
                 stored = read_rows(pixels, rows, rest, what, limit)
-            return with_gaps(physical(stored, scale, zero), equals_any(stored, nulls), unit)
+            scaled = physical(stored, scale, zero, limit)
+            return with_gaps(scaled, equals_any(stored, nulls), limit, unit)
 
         shape = tuple(pixels.shape)
         dims, coords = image_axes(header, shape, self.content, limit)
-        image = Field(
-            shape, pixels.dtype, load, unit=unit, dims=dims, coords=coords, aliases=("image",)
-        )
-        return {self.name or "image": image}
+        image = Field(shape, pixels.dtype, load, unit=unit, dims=dims, coords=coords, limit=limit)
+        return {self.name or "image": image.derive(aliases=("image",))}
 
     def _tiles(self) -> dict[str, Field]:
         """Open a tile-compressed image."""

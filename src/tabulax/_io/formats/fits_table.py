@@ -58,7 +58,7 @@ def ascii_fields(header: Any, data: np.ndarray, place: str, limit: MemoryLimit) 
         load = partial(_ascii_cells, cells, form[1], int(form[3] or 0), header, number, what, limit)
         dtype = np.dtype({"A": str, "I": np.int64}.get(form[1], np.float64))
         unit = str(header.get(f"TUNIT{number}", "")).strip()
-        field = Field((count,), dtype, load, unit=unit, dims=(UNDECLARED + place,))
+        field = Field((count,), dtype, load, unit=unit, dims=(UNDECLARED + place,), limit=limit)
         columns.append((number - 1, name, field))
     return named_apart(columns)
 
@@ -87,7 +87,7 @@ def _ascii_cells(
         else:
             stored = np.array([_ascii_number(cell, decimals) for cell in cells.tolist()], float)
     scaling = header.get(f"TSCAL{number}", 1), header.get(f"TZERO{number}", 0)
-    return with_gaps(physical(stored, *scaling), absent, header.get(f"TUNIT{number}"))
+    return with_gaps(physical(stored, *scaling, limit), absent, limit, header.get(f"TUNIT{number}"))
 
 
 def _ascii_number(cell: bytes, decimals: int) -> float:
@@ -137,7 +137,7 @@ class _Column:
 
     def field(self, cells: np.ndarray, heap: np.ndarray, dim: str) -> Field:
         dtype = np.dtype({"A": str, "L": bool, "X": bool}.get(self.code, self.dtype))
-        details: dict[str, Any] = {"unit": self.unit, "dims": (dim,)}
+        details: dict[str, Any] = {"unit": self.unit, "dims": (dim,), "limit": self.limit}
         if self.pointer:
             descriptors = cells.view(_TYPES[self.pointer])
             details["ragged"] = self.code != "A"
@@ -164,8 +164,8 @@ class _Column:
         if self.code in "LX":
             return stored == (ord("T") if self.code == "L" else 1)
         nulls = [self.null] if self.null is not None and self.code in "BIJK" else []
-        scaled = physical(stored, self.scale, self.zero)
-        return with_gaps(scaled, equals_any(stored, nulls), self.unit)
+        scaled = physical(stored, self.scale, self.zero, self.limit)
+        return with_gaps(scaled, equals_any(stored, nulls), self.limit, self.unit)
 
     def _rows(
         self,

@@ -15,7 +15,8 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5s
 
 from tabulax._base.errors import TableError
-from tabulax._io.formats.arrays import record_fields, stored_field, vlen_base, with_masks
+from tabulax._io.formats.arrays import record_fields, stored_field, vlen_base
+from tabulax._io.formats.astropy_notes import with_masks, with_units
 from tabulax._io.formats.hdf5_damage import check_heaps, checked_dtype
 from tabulax._io.formats.netcdf import DEFAULT_FILLS
 from tabulax._io.guards import MemoryLimit, decoding
@@ -206,12 +207,7 @@ def _as_astropy_noted(fields: dict[str, Field], notes: Any) -> dict[str, Field]:
     notes = h5py.Dataset(notes)
     if notes.dtype.kind != "S" or notes.nbytes > 2**24:
         return fields
-    from astropy.table.meta import get_header_from_yaml  # which builds no objects but astropy's
-
-    for column in get_header_from_yaml(as_text(notes[()]).tolist())["datatype"]:
-        if column["name"] in fields:
-            fields[column["name"]] = fields[column["name"]].derive(unit=column.get("unit"))
-    return with_masks(fields)
+    return with_masks(with_units(fields, as_text(notes[()]).tolist()))
 
 
 def _with_attribute_axes(field: Field) -> Field:

@@ -1,5 +1,6 @@
 """`read` and `read_columns`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError, listing
+from tabulax._base.precision import float_dtype
 from tabulax._base.progress import progress
 from tabulax._base.types import ArrayLike, PathLike, Paths
 from tabulax._build import from_columns, from_grid
@@ -25,7 +27,7 @@ from tabulax._table.table import Table
 
 # A builder's sorting and checking take these bytes for each record, and copies of its numbers.
 _BUILD_BYTES, _BUILD_COPIES = 80, 3
-_GRID_BYTES = 13  # for each place on a grid with holes, filled or not
+_GRID_BYTES = 16  # for each place on a grid with holes, filled or not
 
 
 def read(
@@ -162,7 +164,7 @@ def read_columns(
     paths, keys = listed(path)
     request = request.for_files(len(paths))
     parts = [(str(one), as_one_row(columns_of(one))) for one in progress(paths, "reading files")]
-    joined = stack(parts, Columns({PART_NAME: np.array(keys or labels_of(paths))}))
+    joined = stack(parts, Columns({PART_NAME: np.array(keys or labels_of(paths))}), request.limit)
     check_alike(parts, joined)
     return joined
 
@@ -189,9 +191,12 @@ def build(columns: Columns, request: Request) -> Table:
     """Hand columns to a builder, if there is the memory for its work."""
     arrays = [getattr(data, "values", data) for data in columns.values()]
     records = 0 if isinstance(columns, Grid) else max(map(len, arrays))
-    work = _BUILD_BYTES * records + _BUILD_COPIES * sum(array.nbytes for array in arrays)
-    work += _GRID_BYTES * _grid_size(columns, request) if records else 0
-    request.limit.check_work(work, "building the table")
+    size = sum(array.size * max(array.itemsize, float_dtype().itemsize) for array in arrays)
+    work = (
+        _BUILD_BYTES * records + _BUILD_COPIES * size + _GRID_BYTES * _grid_size(columns, request)
+    )
+    # A selection takes the table apart, and builds it again.
+    request.limit.check_work(work * 3 // 2 if request.select else work, "building the table")
     options = spelled_as(columns, request.options)
     units = {name: unit for name, unit in columns.units.items() if name in columns}
     options["units"] = units | dict(options.get("units") or {})
@@ -209,6 +214,9 @@ def build(columns: Columns, request: Request) -> Table:
 
 def _grid_size(columns: Columns, request: Request) -> int:
     """Count the places on the axes that have holes, which may be far more than the records."""
+    if isinstance(columns, Grid):
+        has_holes = any(np.isnan(data.max(initial=0)) for data in columns.values() if data.ndim > 1)
+        return has_holes * math.prod(len(columns[name]) for name in request.axes)
     holed = [name for name in request.axes if request.option("missing", name) == "hole"]
     axes = [columns[name] for name in request.axes]
     if not holed or any(not isinstance(data, Ragged) and data.ndim > 1 for data in axes):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_of_each
+from tabulax._io.guards import SORTING
 from tabulax._io.markers import CF_MARKS
 from tabulax._io.read.rows import gathered, split, whole_numbers
 from tabulax._io.tree import Field, Node, plain_attrs
@@ -73,7 +74,8 @@ def nestings_of(fields: Mapping[str, Field]) -> dict[str, Nesting]:
             raise TableError(f"{name!r} has {kind} but is not a list of integers on a dimension")
         other = _dim(other, sizes)
         if kind == "instance_dimension":
-            nestings[own] = _indexed(name, field.read(), other, sizes.get(other))
+            nestings[own] = _indexed(name, field.read_for(SORTING), other, sizes.get(other))
+            field.limit.spend(8 * field.shape[0], f"the order of {name!r}")
         elif other in sizes:
             nestings[other] = _contiguous(name, field.read(), own, sizes[other])
         else:

@@ -9,8 +9,8 @@ import numpy as np
 from tabulax._base.errors import TableError
 from tabulax._base.progress import progress
 from tabulax._io.formats.arrays import blank
-from tabulax._io.guards import Ambiguous, TooBig, error_context
-from tabulax._io.markers import is_about, kind_of, may_count
+from tabulax._io.guards import MASKING, Ambiguous, TooBig, error_context
+from tabulax._io.markers import is_about, is_plain, kind_of, may_count
 from tabulax._io.names import short_names
 from tabulax._io.read import cf, rows
 from tabulax._io.read.candidates import markers
@@ -62,7 +62,7 @@ def node_columns(node: Node, request: Request) -> Columns:
         fields = _with_padded_rows(fields, node.attrs, request)
     columns = Columns()
     for name, field in fields.items():
-        columns.add(name, blank(field.read(), fill), field.unit)
+        columns.add(name, blank(field.read(), fill, request.limit), field.unit)
     return columns
 
 
@@ -116,14 +116,18 @@ def _with_padded_rows(
     marks = markers(fields, request.rows)
     marks = {n: f for n, f in marks.items() if chosen or kind_of(n) or may_count(n)}
     groups: dict[tuple, dict[str, Field]] = defaultdict(dict)
+    declared = {n for n in marks if chosen or (kind_of(n) == "counts" and is_plain(n))}
+    shapes = {marks[marker].shape for marker in declared}
     for name, field in fields.items():
+        if len(field.shape) == 2 and field.shape[1:] in shapes and field.shape[:1] not in shapes:
+            field = rows.as_records(field, (1, 0), field.shape[::-1])  # a row down each column
         if len(field.shape) > 1 and field.numeric:
             groups[field.shape[:2], field.dim(1)][name] = rows.remembering(field)
     fields = dict(fields)
     for ((_, width), _), arrays in groups.items():
-        counted = {}
+        counted: dict[str, str | None] = {}
         for name, field in arrays.items():
-            with suppress(Ambiguous):  # whole arrays lose nothing
+            with suppress(Ambiguous):
                 # Vectors of another width, such as a row's parameters, are not what it counts.
                 fitting = {
                     marker: mark
@@ -133,12 +137,18 @@ def _with_padded_rows(
                 }
                 counted[name] = count_of(name, field, fitting, chosen)
         shared = next(filter(None, counted.values()), None)
-        lengths = None if shared else _filled_lengths(arrays, fields, attrs, request)
+        if shared and len(counted) < len(arrays) and shared not in declared:
+            continue  # some run on beyond what may be no count, and whole arrays lose nothing
+        upright = {name: own for name, own in arrays.items() if own.shape == fields[name].shape}
+        lengths = None if shared else _filled_lengths(upright, fields, attrs, request)
         for name, field in arrays.items():
             if marker := counted.get(name) or shared:
                 lengths = check_counts(marks[marker].read(), marker, name, width)
-            cut = lengths is not None and (shared or len(field.shape) == 2)
-            fields[name] = rows.unpadded(field, lambda _, own=lengths: own, name) if cut else field  # type: ignore[misc]
+            if lengths is not None and (shared or (name in upright and len(field.shape) == 2)):
+                request.limit.spend(field.read().nbytes, f"the rows of {name!r}")
+                fields[name] = rows.unpadded(field, lambda _, own=lengths: own, name)  # type: ignore[misc]
+            elif name in upright:
+                fields[name] = field
     return fields
 
 
@@ -149,7 +159,7 @@ def _filled_lengths(
     if not matrices:
         return None
     (count, width), dim = matrices[0].shape, matrices[0].dim(1)
-    each = [filled_lengths(f.read(), request.fill, f.storage_fill) for f in matrices]
+    each = [filled_lengths(f.read_for(MASKING), request.fill, f.storage_fill) for f in matrices]
     lengths = np.max(each, axis=0)
     padding = np.arange(width) >= lengths[:, None]
     along = [f for f in fields.values() if f.shape == (width,) and f.dim(0) in (dim, None)]
@@ -201,7 +211,7 @@ def _joined(nodes: list[Node], index: list[Node], request: Request) -> Columns:
         for name, data in table.items():
             own = node.path_of(name) if name in nodes[0].fields else name
             outer.add(own, data[order], table.units.get(name))
-    return stack(parts, outer.only(sorted(outer)))
+    return stack(parts, outer.only(sorted(outer)), request.limit)
 
 
 def _merged(found: list[tuple[str, Columns]]) -> Columns:

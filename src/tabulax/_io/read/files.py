@@ -108,7 +108,7 @@ def read_files(files: Any, request: Request) -> Columns:
         join.refuse_overlap(
             parts, request.axes, "put an axis that tells the files apart first in axes="
         )
-    joined = join.stack(parts, outer)
+    joined = join.stack(parts, outer, request.limit)
     join.check_alike(parts, joined)
     joined.attrs = {
         key: value

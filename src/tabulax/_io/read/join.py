@@ -13,7 +13,7 @@ from tabulax._base.offsets import offsets_of, row_of_each
 from tabulax._base.progress import progress
 from tabulax._base.units import convert, same_unit
 from tabulax._io.formats.text import COMMENTED_UNITS
-from tabulax._io.guards import error_context
+from tabulax._io.guards import MemoryLimit, error_context
 from tabulax._io.names import counterpart
 from tabulax._io.read.load import load, read_fields
 from tabulax._io.read.narrow import needed_records
@@ -45,7 +45,7 @@ def read_file(resolver: Resolver) -> Columns:
         if not outer:
             remedy = "add an outer axis, give a column's path, or choose one with part="
             refuse_overlap(parts, request.axes, remedy)
-        columns = stack(parts, coordinates)
+        columns = stack(parts, coordinates, request.limit)
     columns.attrs = resolver.attrs()
     return columns
 
@@ -64,7 +64,8 @@ def leading_axes(resolver: Resolver) -> Columns:
     """Give a file's outer coordinates, as far as they are known without reading values."""
     if outer := resolver.outer_axes():
         return read_fields(outer, resolver.request.fill)
-    return stack([(a.node.path, resolver.leading(a)) for a in resolver.anchors], Columns())
+    parts = [(anchor.node.path, resolver.leading(anchor)) for anchor in resolver.anchors]
+    return stack(parts, Columns(), resolver.request.limit)
 
 
 def read_parts(
@@ -106,16 +107,19 @@ def _scan(
         return None, {}
     numbered = enumerate(progress(places, "scanning"))
     parts = [(place, leading(number) if number else first) for number, place in numbered]
-    needed = needed_records(request, stack(parts, Columns()))
+    needed = needed_records(request, stack(parts, Columns(), request.limit))
     chosen = None if needed is None else np.unique(row_of_each(_counts(parts))[needed])
     return chosen, first.units
 
 
-def stack(parts: Sequence[Part], outer: Columns) -> Columns:
+def stack(parts: Sequence[Part], outer: Columns, limit: MemoryLimit) -> Columns:
     """The parts' records end to end, each beside its part's outer coordinates."""
-    first, joined = parts[0][1], Columns()
+    first, joined, counts = parts[0][1], Columns(), _counts(parts)
+    size = sum(getattr(data, "values", data).nbytes for _, own in parts for data in own.values())
+    size += sum(coordinates[:1].nbytes for coordinates in outer.values()) * counts.sum()
+    limit.check_work(size, "joining the parts")
     for name, coordinates in outer.items():
-        joined.add(name, np.repeat(coordinates, _counts(parts), axis=0), outer.units.get(name))
+        joined.add(name, np.repeat(coordinates, counts, axis=0), outer.units.get(name))
     for name in first:
         spellings = [counterpart(name, first, columns) for _, columns in parts]
         if name not in outer and all(spellings):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabulax._base.errors import TableError
-from tabulax._io.guards import Ambiguous
+from tabulax._io.guards import SORTING, Ambiguous
 from tabulax._io.markers import declares_rows, kind_of, may_count
 from tabulax._io.read import cf, rows
 from tabulax._io.read.candidates import markers
@@ -233,7 +233,7 @@ def _padded(
         return check_counts(counts[marker].read((at,)), marker, name, width)
 
     def filled(at: np.ndarray | None) -> np.ndarray:
-        data = knots.read((at,))
+        data = knots.read_for(SORTING, (at,))
         lengths = filled_lengths(data, request.fill, knots.storage_fill)
         if request.rows is None and not request.fill and (lengths == width).all():
             refuse_hidden_padding(last, data)

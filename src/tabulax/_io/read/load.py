@@ -13,6 +13,7 @@ from tabulax._base.offsets import offsets_of, row_of_each
 from tabulax._build.axes import group
 from tabulax._build.repeats import Others, check_repeats
 from tabulax._io.formats.arrays import blank
+from tabulax._io.guards import SORTING
 from tabulax._io.markers import kind_of
 from tabulax._io.read.layout import Reading, refuse_merging
 from tabulax._io.read.narrow import host_axis, needed_records, needed_slots
@@ -41,10 +42,12 @@ def load(reading: Reading, request: Request) -> Columns:
     return columns
 
 
-def read_fields(fields: Mapping[str, Field], fill: Sequence[Any]) -> Columns:
+def read_fields(
+    fields: Mapping[str, Field], fill: Sequence[Any], rows: np.ndarray | None = None
+) -> Columns:
     columns = Columns()
     for name, field in fields.items():
-        columns.add(name, blank(field.read(), fill), field.unit)
+        columns.add(name, blank(field.read((rows,)), fill, field.limit), field.unit)
     return columns
 
 
@@ -68,8 +71,8 @@ def _dense(reading: Reading, index: Index, request: Request) -> Columns:
     for name, field in reading.fields.items():
         dims = reading.dims[name]
         wanted = {own: at for own, at in zip(dims, index, strict=True) if own is not None}
-        data = blank(field.read(tuple(map(wanted.get, range(max(wanted) + 1)))), request.fill)
-        data = np.moveaxis(data, [*wanted], range(len(wanted)))
+        data = field.read(tuple(map(wanted.get, range(max(wanted) + 1))))
+        data = np.moveaxis(blank(data, request.fill, field.limit), [*wanted], range(len(wanted)))
         arrays[name] = np.expand_dims(data, tuple(k for k, own in enumerate(dims) if own is None))
 
     def spread(name: str, shape: list[int]) -> np.ndarray:
@@ -95,12 +98,10 @@ def _dense(reading: Reading, index: Index, request: Request) -> Columns:
 
 def _records(reading: Reading, rows: np.ndarray | None, request: Request) -> Columns:
     fields, fill, last = reading.fields, request.sentinels(reading.padded), request.axes[-1]
-    columns = Columns()
-    for name in request.axes:
-        columns.add(name, blank(fields[name].read((rows,)), fill), fields[name].unit)
+    columns = read_fields({name: fields[name] for name in request.axes}, fill, rows)
     values = {name: field for name, field in fields.items() if name not in columns}
     if not fields[last].ragged:
-        columns.update({name: blank(field.read((rows,)), fill) for name, field in values.items()})
+        columns.update(read_fields(values, fill, rows))
         if reading.unused and request.rows is not False:
             _refuse_forgotten_axis(columns, reading.unused, rows, request)
         return _without_lone_row(columns, request)
@@ -123,7 +124,7 @@ def _records(reading: Reading, rows: np.ndarray | None, request: Request) -> Col
                     f"the rows of {name!r} and {last!r} have unequal lengths"
                 ) from None
         else:
-            columns[name] = blank(data, fill)
+            columns[name] = blank(data, fill, field.limit)
     return _without_lone_row(_without_unwritten(columns, request, reading.padded), request)
 
 
@@ -141,6 +142,7 @@ def _refuse_forgotten_axis(
     last = columns[request.axes[-1]]
     if last.ndim == 1 and (last[1:] > last[:-1]).all():
         return
+    request.limit.check_work(SORTING * len(last) * len(request.axes), "sorting the records")
     axes = [host_axis(request, name, columns[name], None) for name in request.axes]
     if axes[-1].options.method.is_line_list:
         return
@@ -158,6 +160,7 @@ def _without_unwritten(columns: Columns, request: Request, padded: bool) -> Colu
     knots = columns[request.axes[-1]]
     if padded and knots.values.dtype.kind == "f" and (empty := np.isnan(knots.values)).any():
         in_rows = {name: data.values for name, data in columns.items() if isinstance(data, Ragged)}
+        request.limit.check_work(SORTING * empty.size, "dropping unwritten slots")
         for values in in_rows.values():
             if values.dtype.kind == "f":
                 empty &= np.isnan(values).all(axis=tuple(range(1, values.ndim)))

@@ -11,6 +11,7 @@ from tabulax._base.units import convert
 from tabulax._build.axes import coordinates, group, is_text
 from tabulax._core.knot_axis import HostKnots
 from tabulax._core.options import as_axis_options, in_effect
+from tabulax._io.guards import SORTING
 from tabulax._io.read.request import Request
 from tabulax._io.slots import Slots
 from tabulax._io.tree import Columns
@@ -32,6 +33,7 @@ def needed_records(
         return None
     # A record without a coordinate is read, for the builder to drop or to report.
     keep = np.zeros(len(next(iter(axes.values()))), bool)
+    request.limit.check_work(SORTING * len(keep) * len(axes), "selecting the records")
     for data in axes.values():
         keep |= ~np.isfinite(data) if data.dtype.kind == "f" else False
     sound = ~keep if keep.any() else slice(None)

@@ -180,7 +180,7 @@ class Resolver:
             field = self._lookup(name, anchor)
             if field is None or not field.is_vector:
                 break
-            knots = np.unique(blank(field.read(), self.request.fill))
+            knots = np.unique(blank(field.read(), self.request.fill, field.limit))
             found.update({outer: data.repeat(len(knots)) for outer, data in found.items()})
             found.add(name, knots, field.unit)
             if len(knots) != 1:

@@ -9,6 +9,7 @@ from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError
 from tabulax._base.offsets import offsets_of, row_of_each, spans
 from tabulax._base.progress import progress
+from tabulax._io.guards import MASKING, SORTING
 from tabulax._io.slots import Slots, covering
 from tabulax._io.tree import Field
 
@@ -36,10 +37,13 @@ def split(field: Field, offsets: np.ndarray, order: np.ndarray | None = None) ->
     lengths = np.diff(offsets)
 
     def load(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
-        if rows is None and order is None and slots is None:
-            return Ragged(field.read()[: offsets[-1]], offsets)
+        if rows is None and slots is None:
+            flat = field.read()[: offsets[-1]] if order is None else field.read_for(MASKING)[order]
+            return Ragged(flat, offsets)
         chosen = slice(None) if rows is None else rows
         starts, sizes = offsets[:-1][chosen], lengths[chosen]
+        count = sizes.sum() if slots is None else len(slots.kept.values)
+        field.limit.check_work(SORTING * count, "gathering the rows")
         elements = spans(starts, sizes) if slots is None else slots.among(starts, sizes)
         values = field.read((elements if order is None else order[elements],))
         return Ragged(values, offsets_of(sizes) if slots is None else slots.kept.offsets)
@@ -64,9 +68,8 @@ def unpadded(field: Field, lengths_of: Lengths, name: str) -> Field:
     def load(rows: np.ndarray | None, slots: Slots | None = None) -> Ragged:
         lengths = lengths_of(rows)
         if slots is None:
-            return Ragged(
-                field.read((rows,))[np.arange(width) < lengths[:, None]], offsets_of(lengths)
-            )
+            padded = field.read_for(MASKING, (rows,))
+            return Ragged(padded[np.arange(width) < lengths[:, None]], offsets_of(lengths))
         slots.check(lengths)
         wanted = np.zeros((len(lengths), width), bool)
         wanted[row_of_each(slots.kept.lengths), slots.kept.values] = True
@@ -125,7 +128,7 @@ def as_records(field: Field, dims: tuple[int | None, ...], shape: tuple[int, ...
         for own, at in zip(outer, np.unravel_index(rows, shape[:-1]), strict=True):
             if own is not None:
                 index[own], picks[own] = np.unique(at, return_inverse=True)
-        data = field.read(tuple(map(index.get, range(len(field.shape)))))
+        data = field.read_for(MASKING, tuple(map(index.get, range(len(field.shape)))))
         data = np.moveaxis(data, [*picks, *along], range(len(picks) + len(along)))
         return (
             data[tuple(picks.values())]

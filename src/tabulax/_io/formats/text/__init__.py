@@ -126,8 +126,7 @@ def _check_skipped(
     """Refuse to drop a sound record for the sake of a bad line in another file."""
     last = skip[-1] if isinstance(skip, range) else max(skip)
     for line in takewhile(lambda line: line.number <= last, lines):
-        cells = split(line.raw, dialect.delimiter)
-        is_sound = not line.commented and dialect.is_record(cells)
+        is_sound = not line.commented and dialect.is_record(dialect.cells_of(line))
         if line.number in skip and line.number > first.number and is_sound:
             raise TableError(
                 f"skip= would drop {line} which is a record in this file: name the files that it "
@@ -142,7 +141,7 @@ def _preamble(
     above: list[Line] = []
     for line in lines_of(text):
         if line.number > (options.header or 0) and not dialect.is_comment(line):
-            cells = split(line.raw, dialect.delimiter)
+            cells = dialect.cells_of(line)
             if dialect.is_record(cells, options.fill) and not _is_ruler(text, line, above, dialect):
                 return above, line
         above.append(line)
@@ -162,7 +161,8 @@ def _is_ruler(text: str, line: Line, above: list[Line], dialect: Dialect) -> boo
 
 
 def _holds_data(line: Line, dialect: Dialect) -> bool:
-    return not line.commented and any(map(is_number, split(line.raw, dialect.delimiter)))
+    is_run_together = "." in line.raw and not line.raw.upper().strip("0123456789+-.DE* ")
+    return not line.commented and (is_run_together or any(map(is_number, dialect.cells_of(line))))
 
 
 def _header(
@@ -187,9 +187,18 @@ def _check_first_record(
     first = next(lines)
     cells = [cell for cell in split(first.raw, dialect.delimiter) if cell]
     sizes = [int(cell[:18]) for cell in takewhile(str.isdecimal, cells)]
-    if not sizes or not sizes[0] or column.shape[0] < 3 or not column.numeric:
+    if not sizes or not column.numeric:
         return
     below = [split(line.raw, dialect.delimiter) for line in islice(lines, 60)]
+    # pandas numbers the columns that have no names.
+    is_numbering = header is None and dialect.delimiter and sizes == [*range(max(len(cells), 2))]
+    if is_numbering and below and not any(any(map(is_integer, r[-len(cells) :])) for r in below):
+        raise TableError(
+            f"{first} could be a record, or could number the columns: pass skip={first.number} to "
+            "leave it out, or skip=0 to keep it"
+        )
+    if not sizes[0] or column.shape[0] < 3:
+        return
     try:
         numbers = column.read()
     except TableError:

@@ -113,7 +113,7 @@ class Body:
         for line in lines:
             row = None
             if not self._dialect.is_comment(line):
-                own = split(line.raw, self._dialect.delimiter)
+                own = self._dialect.cells_of(line)
                 row = self._dialect.fitted(own, self._width)
                 if "=" in line.raw and not self._dialect.is_record(own, fill):
                     line, row = line._replace(commented=True), None
@@ -195,7 +195,10 @@ class Body:
             known = next(filter(self._settings.__contains__, (name, *others)), None)
             # A word after the number may be a unit that is not known, or make a sentence of it.
             may_differ = not stated or (known and self._settings[known].unit and not own.unit)
-            if known and (known != name or (may_differ and own.remark[:1].isalpha())):
+            may_differ = may_differ and own.remark[:1].isalpha()
+            if known and (
+                known != name or may_differ or own.differs_in_unit(self._settings[known])
+            ):
                 raise TableError(
                     f"{line} may change {known!r}, but in other words, units or letter case: pass "
                     f"skip=[{line.number}] if it does not, or read the blocks apart with skip="
@@ -226,7 +229,8 @@ class Body:
         if self.lines and self._seems_a_header(line, labels):
             raise TableError(
                 f"{line} seems to name other columns than the header does: pass "
-                f"skip=[{line.number}] if it is no header, or read the blocks apart with skip="
+                f"skip=[{line.number}] if it is no header, header={line.number} to start there, or "
+                "read the blocks apart with skip="
             )
         return False
 
@@ -234,6 +238,9 @@ class Body:
         if any(map(is_number, labels)) or not are_names(labels) or settings_of(line.text):
             return False
         assert self._header is not None
+        are_words = len(set(labels)) > 2 and all(map(str.isidentifier, labels))
+        if are_words and not (line.commented or self._dialect.has_labels):
+            return True
         first, text = self._header.line, line.text.strip()
         shared = len(names_in(self._header.labels) & {_name(label).casefold() for label in labels})
         # Small words are a remark, unless the first header looks just the same.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from tabulax._arrays import as_ragged
 from tabulax._base.arrays import as_array
 from tabulax._base.errors import TableError
+from tabulax._base.units import is_quantity
 from tabulax._io.formats.arrays import blank
+from tabulax._io.formats.astropy_notes import with_masks
 from tabulax._io.guards import MemoryLimit, decoding, quietly
 from tabulax._io.tree import UNDECLARED, Field, Node, plain_attrs
 
@@ -19,6 +22,7 @@ _SIGNS = {
     "Mrt": re.compile(r"(?:.*+\n){0,200}?Byte-by-byte Description of file"),
     "Ipac": re.compile(r"(?:\\.*+\n|\n)*+(?:\|.*+\n){1,4}\n*+ [^|\n]*+(?:\n|$)"),
     "Rdb": re.compile(r"(?:#.*+\n)*+.*+\n(?:\d*[NS]\t)++\d*[NS]\n"),
+    "SExtractor": re.compile(r"(?=#   1 )(?:#[ \d]{3}\d [A-Z][A-Z\d_]*+ .*+\n){2,}+[^#,;\t\n]++\n"),
 }
 _BYTES_PER_CELL = 200  # that astropy needs as it reads
 
@@ -49,7 +53,10 @@ def declared_node(
     words = [(word, "0") for word in ("", *fill) if isinstance(word, str)]
     with decoding(f"the {kind.upper()} table"), quietly():
         reader = ascii.get_reader(reader_cls=getattr(ascii, kind), fill_values=words)
+        # Times, sky coordinates and the like stay the plain columns that the file holds.
+        reader.outputter = partial(ascii.TableOutputter.__call__, reader.outputter)
         table = reader.read(lines)
+        table.meta.pop("__serialized_columns__", None)
         nulls = {column.name: getattr(column, "null", "") for column in reader.header.cols}
         nulls |= {own[2]: own[0] for own in reader.data.fill_values if len(own) == 3}  # IPAC's
         if kind in ("Mrt", "Ipac") and not (trust_end or text.endswith("\n")):
@@ -57,6 +64,9 @@ def declared_node(
         if names is not None and not len(set(names)) == len(names) == len(table.colnames):
             raise TableError(f"names= must give {len(table.colnames)} different names")
         node = Node(attrs=plain_attrs(table.meta))
+        for name, value in table.meta.items():
+            if is_quantity(value) and value.isscalar:
+                node.keywords[str(name)] = value.value.item(), str(value.unit)
         if kind == "Ipac":
             _check_bars(text.split("\n"), [column.start - 1 for column in reader.header.cols])
             stated = table.meta.get("keywords", {}).items()
@@ -68,11 +78,12 @@ def declared_node(
             if data.dtype == object:
                 data = as_ragged(data, name) if len(data) and np.ndim(data[0]) else data.astype(str)
             with suppress(ValueError):  # astropy compares a null's spelling, not its value
-                data = blank(data, [float(nulls.get(own) or "")])
+                data = blank(data, [float(nulls.get(own) or "")], limit)
             limit.spend(getattr(data, "values", data).nbytes, f"column {name!r}")
             unit = getattr(column, "unit", None)
             unit = None if unit is None else str(unit)
-            node.fields[name] = Field.holding(data, unit=unit, dims=(UNDECLARED,))
+            node.fields[name] = Field.holding(data, unit=unit, dims=(UNDECLARED,), limit=limit)
+    node.fields = with_masks(node.fields)
     return node
 
 

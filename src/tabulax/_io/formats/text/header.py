@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from tabulax._base.errors import TableError
@@ -14,6 +15,7 @@ _LEAD = re.compile(r"\s*+(columns?|fields):", re.IGNORECASE)
 _SETTING = re.compile(r"\s*+[^\s,;=(\[]++=|.*?(\s=|=\s|:\s)")
 _PROSE = {"against", "and", "by", "for", "from", "in", "of", "the", "versus", "vs", "vs.", "with"}
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
+_NUMBERED = re.compile(r"\[ ?(\d++)\s++([^][]++)\]")
 _LOGARITHM = re.compile(r"log(?!i[cnt]|ge[dr]|book)|lg(?![a-z]{3})", re.IGNORECASE)
 _FUNCTION = re.compile(r"(log|lg|ln|exp|sqrt|sin|cos|tan)_?(10|2)?", re.IGNORECASE)
 # Many names, such as T, kT, nH and count, are units too. These are never names.
@@ -63,7 +65,7 @@ def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
     text = text if dialect.delimiter else text.lstrip(";")  # IDL's comment mark
     cells = split(text.lstrip() if line.commented else text, dialect.delimiter)
     named = max((position for position, cell in enumerate(cells, 1) if cell), default=0)
-    ways = [cells[:named], cells]
+    ways = [_over_an_index(line, dialect), _numbered(text), cells[:named], cells]
     if dialect.delimiter in (None, "\t"):
         ways.append(re.findall(r"\S++(?:\s++(?:\[[^][]*+\]|\([^()]*+\)))?", text))
         ways.append([label.strip() for label in re.split(r"\s\s++|\t", text.strip())])
@@ -75,6 +77,23 @@ def labels_of(line: Line, dialect: Dialect) -> list[str] | None:
     labels = next((way for way in ways if len(way) in dialect.widths), None)
     # A title may be padded with delimiters.
     return labels if labels and (len(labels) == 1 or any(labels[1:])) else None
+
+
+def _numbered(text: str) -> list[str]:
+    """Read names as Phantom writes them: [01  time] [02  ekin]."""
+    found = _NUMBERED.findall(text)
+    in_turn = all(own[0].lstrip("0") == str(number) for number, own in enumerate(found, 1))
+    return [name.strip() for _, name in found] if in_turn and text.lstrip()[:1] == "[" else []
+
+
+def _over_an_index(line: Line, dialect: Dialect) -> list[str]:
+    """Read names as pandas and R print them: each ends where its column does, but for the first."""
+    text, ends = line.raw.rstrip(), dialect.ends
+    if line.commented or len(ends) < 2 or len(text) != ends[-1] or text[: ends[0]].strip():
+        return []
+    if not all(text[end - 1].strip() and not text[end : end + 1].strip() for end in ends[1:]):
+        return []
+    return [text[start:end].strip() for start, end in pairwise((0, *ends))]
 
 
 @lru_cache(maxsize=4096)
@@ -133,8 +152,16 @@ def find_header(
 ) -> Header:
     """Find the one line above the records that names the columns, or take the line `number`."""
     fitting = {line: labels for line in above if (labels := labels_of(line, dialect))}
+    wanted = {name.casefold() for name in asked}
+    if not any(wanted & names_in(labels) for labels in fitting.values()):
+        # A header may lack the records' delimiter, if the user's names or number single it out.
+        for line in above:
+            words = line.text.split()
+            is_meant = line.number == number or len(wanted & names_in(words)) > 1
+            if is_meant and len(words) in dialect.widths:
+                fitting.setdefault(line, words)
     if number is None:
-        line = _only_header(fitting, dialect, {name.casefold() for name in asked})
+        line = _only_header(fitting, dialect, wanted)
     else:
         chosen = [line for line in fitting if line.number == number]
         if not chosen:
@@ -173,7 +200,10 @@ def _only_header(fitting: dict[Line, list[str]], dialect: Dialect, asked: set[st
             continue
         if is_number(labels[0]) or not are_names(labels, asked) or dialect.is_labels_alone(labels):
             continue
-        if not held[line] and (any(map(is_number, labels)) or _is_units(line, labels, lines)):
+        starts_with_number = is_number(labels[0].partition(" ")[0])
+        if not held[line] and (
+            starts_with_number or any(map(is_number, labels)) or _is_units(line, labels, lines)
+        ):
             continue
         lines.append(line)
     # The names that are asked for rule out the lines that lack them.

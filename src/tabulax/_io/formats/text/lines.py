@@ -24,6 +24,9 @@ _BLANK = re.compile(
 )
 _REMARK = re.compile(r"(?<=\s)[#!](?=\s|$)")
 _BROKEN_CELL = re.compile(r'(?<![^,;\t\n])("[^"\n]++(?<![,;\t]))\n([^"\n]++"(?:[,;\t].*)?)$', re.M)
+# Fortran's fields touch where a minus sign fills one. Without an exponent, it may be a range.
+_TOUCHING = re.compile(r"(?<=\d)(?=-\d*+\.\d)")
+_TOUCHING_EXPONENT = re.compile(r"(?<=\d[ED][-+]\d\d)(?=-\d*+\.\d)", re.IGNORECASE)
 _DELIMITERS = "\t;|,"
 
 
@@ -107,6 +110,8 @@ def split(text: str, delimiter: str | None) -> list[str]:
         cells = split(text[: remark.start()], delimiter)
         if delimiter is None or is_number(cells[-1]) or is_missing(cells[-1]):
             return cells
+    if delimiter is None and "-" in text:
+        text = _TOUCHING_EXPONENT.sub(" ", text)
     if '"' not in text:
         return text.split() if delimiter is None else list(map(str.strip, text.split(delimiter)))
     if delimiter is None:
@@ -116,6 +121,14 @@ def split(text: str, delimiter: str | None) -> list[str]:
     return list(map(str.strip, cells))
 
 
+def set_apart(cells: list[str], width: int) -> list[str]:
+    """Divide the cells of a short row where numbers touch, if that gives it `width` of them."""
+    if len(cells) >= width:
+        return cells
+    apart = [piece for cell in cells for piece in _TOUCHING.split(cell)]
+    return apart if len(apart) == width and all(map(is_number, set(apart) - set(cells))) else cells
+
+
 class Dialect(NamedTuple):
     """What a file's records look like. Every line is checked against it."""
 
@@ -123,6 +136,11 @@ class Dialect(NamedTuple):
     numeric: tuple[bool, ...]  # for each cell
     filled: range  # the cells that remain without the delimiters at a line's ends
     quoted: bool = False  # whether the first cell is
+    ends: tuple[int, ...] = ()  # where the last line's cells end, if whitespace delimits them
+
+    def cells_of(self, line: Line) -> list[str]:
+        cells = split(line.raw, self.delimiter)
+        return cells if self.delimiter else set_apart(cells, len(self.numeric))
 
     @property
     def widths(self) -> range:
@@ -178,7 +196,8 @@ def dialect_of(text: str, decimal: str | None) -> Dialect:
         last, before = (line.split(delimiter) for line in sample)
         numbers = all(is_number(cell.strip()) and "," not in cell for cell in last + before)
         if numbers and len(last) == len(before) and (delimiter or "") != decimal:
-            return Dialect(delimiter, (True,) * len(last), range(len(last)))
+            ends = _cell_ends(sample[0], delimiter)
+            return Dialect(delimiter, (True,) * len(last), range(len(last)), ends=ends)
     sample += islice(plain, 60)
     if not any(char.isdigit() for line in sample for char in line):
         marked = (line.raw for line in _lines_backwards(text) if line.raw.lstrip()[0] in '"%!')
@@ -197,6 +216,9 @@ def dialect_of(text: str, decimal: str | None) -> Dialect:
 def _trial(sample: list[str], delimiter: str | None) -> tuple[tuple[float, bool], Dialect]:
     """Give the share of the sample that a delimiter makes numbers, and the dialect."""
     rows = [split(line, delimiter) for line in sample]
+    if delimiter is None:
+        widest = max((len(row) for row in rows if any(map(is_number, row))), default=0)
+        rows = [set_apart(row, widest) for row in rows]
     with_numbers = [row for row in rows if any(map(is_number, row))]
     width = Counter(map(len, with_numbers or rows[:1])).most_common(1)[0][0]
     # Rows may differ by delimiters at their ends.
@@ -213,4 +235,8 @@ def _trial(sample: list[str], delimiter: str | None) -> tuple[tuple[float, bool]
     quoted = all(line.startswith('"') for line in sample)
     used = range(filled[0], filled[-1] + 1)
     dialect = Dialect(delimiter, tuple(numeric or [True] * width), used, quoted)
-    return (share, width > 1), dialect
+    return (share, width > 1), dialect._replace(ends=_cell_ends(sample[0], delimiter))
+
+
+def _cell_ends(line: str, delimiter: str | None) -> tuple[int, ...]:
+    return () if delimiter else tuple(cell.end() for cell in re.finditer(r"\S+", line))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tabulax._base.units import is_unit
 from tabulax._io.formats.text.cells import is_number
-from tabulax._io.formats.text.header import name_and_unit
+from tabulax._io.formats.text.header import as_stated, name_and_unit
 from tabulax._io.formats.text.lines import Line, split
 
 _EQUALS = re.compile(r"=|:(?=\s|[-+.\d]+\s*$)")
@@ -16,6 +16,7 @@ _LEAD_IN = re.compile(
     r"|[a-z]++ #?\d++:)[\s:,-]++(?=\w[^=]*+=)",
     re.IGNORECASE,
 )
+_MARKED_UNIT = re.compile(r"[#!/]\s*+(?:\[(.+?)\].*|(\S++)\s*+)")  # as in 1 / [Gyr] age
 _MORE_DIGITS = re.compile(r"([x*\u00d7]\s*)?\d")  # as in 5 000, or 2 x 10^3
 
 
@@ -24,6 +25,13 @@ class Setting(NamedTuple):
     value: float | str
     unit: str | None
     remark: str = ""  # what follows them
+
+    def differs_in_unit(self, other: "Setting") -> bool:
+        """Tell whether two remarks mention different units, as "in Gyr" and "in Myr" do."""
+        ours, theirs = (
+            {*filter(is_unit, re.findall(r"[^\W\d_]{2,}", own.remark))} for own in (self, other)
+        )
+        return bool(ours and theirs and ours != theirs)
 
 
 def settings_of(text: str) -> dict[str, Setting]:
@@ -35,16 +43,18 @@ def settings_of(text: str) -> dict[str, Setting]:
         label = re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip()
         value, before = [*piece.split(maxsplit=1), "", ""][:2]
         value, is_last = value.rstrip(",;"), number == len(pieces)
+        if (marked := _MARKED_UNIT.fullmatch(before)) and is_unit(marked[1] or marked[2]):
+            before = marked[1] or marked[2]
         word, rest = [*before.split(maxsplit=1), "", ""][:2]
         name, unit = name_and_unit(label)
         if is_last and (not is_number(value) or _MORE_DIGITS.match(before)):
-            value = piece.strip()
+            value = piece.strip().strip('"')
         # In "Z = 1 t (Gyr) = 2", the word after the value starts the next name.
         elif is_last or rest[:1] not in "([":
-            word = word.strip(",;.[]()")
-            spellings = before.strip(" ,;[]()") if is_last else word, re.sub("(?<=yr)s$", "", word)
+            word = word.strip(",;./[]()")
+            spellings = before.strip(" ,;[]()") if is_last else word, word
             if stated := next(filter(is_unit, spellings), None):
-                unit, before = unit or stated, rest
+                unit, before = unit or as_stated(name, stated), rest
         if label:
             settings[_key(name)] = Setting(label, _value(value), unit, before if is_last else "")
     return settings

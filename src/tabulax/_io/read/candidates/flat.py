@@ -9,7 +9,7 @@ import numpy as np
 from tabulax._arrays import Ragged
 from tabulax._base.errors import TableError, listing
 from tabulax._base.offsets import offsets_of, row_of_each, spans
-from tabulax._io.guards import Ambiguous
+from tabulax._io.guards import SORTING, Ambiguous
 from tabulax._io.markers import declares_rows, is_about, is_general, is_plain, kind_of, pairs_of
 from tabulax._io.read.rows import as_marks, whole_numbers
 from tabulax._io.tree import Field
@@ -69,7 +69,7 @@ def flat_rows(
             raise faults[declared[0]]
         return None
     if not declared:
-        knots = flat.read()
+        knots = flat.read_for(SORTING)
         proven = [found for found in fitting if _restarts_at(knots, found)]
         if not proven:
             raise Ambiguous(
@@ -131,10 +131,11 @@ def _placed_rows(
         return None
     begins, own = (whole or fitting)[0]
     offsets = offsets_of(own)
-    in_order = whole and (begins == offsets[:-1]).all()
-    return Candidate(
-        counter, str(kind_of(counter)), offsets, None if in_order else spans(begins, own)
-    )
+    found = Candidate(counter, str(kind_of(counter)), offsets)
+    if whole and (begins == offsets[:-1]).all():
+        return found
+    marks[first].limit.spend(2 * 8 * size, "the order of the rows")
+    return found._replace(order=spans(begins, own))
 
 
 def _fitting(

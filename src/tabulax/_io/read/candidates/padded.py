@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tabulax._base.errors import TableError, listing
-from tabulax._io.guards import Ambiguous
+from tabulax._io.guards import SORTING, Ambiguous
 from tabulax._io.markers import declares_rows, is_about, is_general, kind_of
 from tabulax._io.read.rows import as_marks, whole_numbers
 from tabulax._io.tree import Field
@@ -54,7 +54,7 @@ def count_shown_by(arrays: Sequence[Field], marks: Mapping[str, Field]) -> str |
         if not len(cut) or counts.min() < 0 or counts.max() > width:
             continue
         beyond = np.arange(width) >= counts[cut, None]
-        fillers = (np.unique(array.read((cut,))[beyond]) for array in arrays)
+        fillers = (np.unique(array.read_for(SORTING, (cut,))[beyond]) for array in arrays)
         if all(len(own) == 1 and (own[0] <= 0 or own[0] > 1e19) for own in fillers):
             return marker
     return None
@@ -68,7 +68,7 @@ def _is_padding(padded: Field, counts: np.ndarray, declared: bool, named: bool) 
     cut = np.flatnonzero(counts < width)
     if not len(cut):
         return named
-    rows, counts = padded.read((cut,)).astype(float), counts[cut]
+    rows, counts = padded.read_for(SORTING, (cut,)).astype(float), counts[cut]
     padding = np.unique(rows[np.arange(width) >= counts[:, None]])
     with np.errstate(invalid="ignore"):
         steps = np.diff(rows, axis=1)

@@ -1,0 +1,155 @@
+"""Files as pandas, astropy, xarray, NumPy and Fortran write them, against what was written."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from astropy import units as u
+from astropy.coordinates import SkyCoord
+from astropy.table import MaskedColumn, QTable, Table
+from astropy.time import Time
+from file_samples import as_lists, write_h5
+
+import tabulax as tx
+
+X, Y = np.array([1.0, 2.0, 3.0]), np.array([10.5, 20.5, 30.5])
+same = np.testing.assert_array_equal
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "table"
+
+
+@pytest.mark.parametrize("header", ["", "a b c"])
+@pytest.mark.parametrize("form", ["%10.3E", "%8.3f"])
+@pytest.mark.parametrize("signs", ["---+++", "++++--", "+-----", "+-+-+-"])
+def test_fortran_fields_that_touch(path, signs, form, header):
+    values = np.array([float(f"{sign}100.5") for sign in signs])
+    written = np.c_[1.5 + np.arange(6), values, np.arange(6) / 4]
+    np.savetxt(path, written, form, delimiter="", header=header)
+    same(np.transpose([*tx.read_columns(path, names=[*"abc"]).values()]), written)
+
+
+def test_fields_that_cannot_be_told_apart_are_no_title(path):
+    path.write_text("1.0E+001.0E+00\n2.0E+00 0.5\n3.0E+00 0.5\n")
+    with pytest.raises(tx.TableError, match="line 1"):
+        tx.read_columns(path, names=["a", "b"])
+
+
+def test_a_range_stays_a_label(path):
+    path.write_text("band flux\n0.5-2.0 1.5\n2.0-8.0 2.5\n")
+    same(tx.read_columns(path)["band"], ["0.5-2.0", "2.0-8.0"])
+
+
+@pytest.mark.parametrize("index", [None, [8, 9, 10], ["Vega", "Sun", "Sirius"]])
+@pytest.mark.parametrize("names", [["Teff", "log g", "BC"], ["x", "y", "z"], ["a b", "c d", "e"]])
+def test_a_printed_data_frame(path, names, index):
+    frame = pd.DataFrame(np.c_[1000 * X, Y, -X / 8], index, names)
+    frame.to_string(path)
+    found = tx.read_columns(path)
+    assert list(found) == ["col1", *names]
+    same(np.transpose([found[name] for name in names]), frame)
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_the_numbers_that_pandas_gives_unnamed_columns_are_no_record(path, index):
+    pd.DataFrame(np.c_[X, Y]).to_csv(path, index=index)
+    names = ["i", "a", "b"][not index :]
+    with pytest.raises(tx.TableError, match="skip=1"):
+        tx.read_columns(path, names=names)
+    same(tx.read_columns(path, names=names, skip=1)["b"], Y)
+
+
+def test_a_header_without_the_delimiter_is_taken_when_it_is_asked_for(path):
+    np.savetxt(path, np.c_[X, Y], delimiter=",", header="wave flux")
+    same(tx.read(path, "wave", "flux").values, Y)
+    same(tx.read_columns(path, header=1)["flux"], Y)
+    with pytest.raises(tx.TableError, match="header="):
+        tx.read_columns(path)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "#   1 X   Running object number\n#   2 Y   Isophotal flux  [count]\n",
+        "# [01        X]   [02        Y]\n",
+    ],
+)
+def test_numbered_names(path, head):
+    path.write_text(head + "1 10.5\n2 20.5\n3 30.5\n")
+    found = tx.read_columns(path)
+    assert {name: data.tolist() for name, data in found.items()} == {"X": [*X], "Y": [*Y]}
+
+
+def test_a_second_table_of_the_same_width_names_its_header(path):
+    path.write_text("version z mass\n15 0.02 1.0\n\nmodel age L\n1 10.0 0.1\n2 20.0 0.2\n")
+    with pytest.raises(tx.TableError, match="header=4"):
+        tx.read_columns(path)
+    same(tx.read_columns(path, header=4)["age"], [10, 20])
+
+
+def blocks(path, first, second):
+    path.write_text(f"# t L\n# {first}\n0 1\n1 2\n# {second}\n0 2\n1 3\n")
+    return tx.read_columns(path)
+
+
+@pytest.mark.parametrize("form", ["{}", "# {}", "/ [{}] of the star", "! {}"])
+@pytest.mark.parametrize("units", [("Gyr", "Myr"), ("GYR", "MYR"), ("Gyrs", "megayears")])
+def test_the_unit_of_a_setting(path, form, units):
+    found = blocks(path, f"age = 1 {form.format(units[0])}", f"age = 500 {form.format(units[1])}")
+    same(found["age"], [1, 1, 0.5, 0.5])
+
+
+def test_what_follows_a_setting(path):
+    assert blocks(path, "log T = 4 (K)", "log T = 5 (K)").units == {"log T": "dex(K)"}
+    assert blocks(path, "m = 1 / a dwarf", "m = 2 # a giant").units == {}
+    same(blocks(path, 'title: "sin(x)"', 'title: "cos(x)"')["title"][1:3], ["sin(x)", "cos(x)"])
+    with pytest.raises(tx.TableError, match="other words, units"):
+        blocks(path, "age = 1 # in Gyr", "age = 500 # in Myr")
+
+
+def test_a_quantity_in_ecsv_metadata_is_an_axis_with_its_unit(tmp_path):
+    for number, age in enumerate([500 * u.Myr, 1 * u.Gyr]):
+        Table({"x": X, "y": Y + number}, meta={"age": age}).write(tmp_path / f"{number}.ecsv")
+    table = tx.read(tmp_path / "?.ecsv", ["age", "x"], "y")
+    same(table.knots("age"), [500, 1000])
+    assert table.units == {"age": "Myr"}
+
+
+def test_ecsv_gives_the_plain_columns_of_astropys_objects(path):
+    objects = {"t": Time(60000 + X, format="mjd"), "sky": SkyCoord(X, Y, unit="deg")}
+    table = QTable(objects | {"m": Y * u.ABmag, "y": MaskedColumn(Y, mask=[0, 1, 0])})
+    table.write(path, format="ascii.ecsv", serialize_method={"y": "data_mask"})
+    found = tx.read_columns(path)
+    same(list(found.values()), [60000 + X, X, Y, Y, [10.5, np.nan, 30.5]])
+    assert found.units == {"sky.ra": "deg", "sky.dec": "deg", "m": "mag(AB)"}
+    assert not found.attrs.keys() - {"source"}
+
+
+@pytest.mark.filterwarnings("ignore::astropy.utils.exceptions.AstropyUserWarning")
+def test_units_that_fits_cannot_spell(path):
+    long = "a_name_so_long_that_astropy_continues_its_line_on_the_next_card"
+    units = {long: u.electron / u.s, "m": u.ABmag, "g": u.dex(u.cm / u.s**2)}
+    QTable({name: Y * unit for name, unit in units.items()}).write(path, format="fits")
+    assert {name: u.Unit(unit) for name, unit in tx.read_columns(path).units.items()} == units
+
+
+@pytest.mark.parametrize("writer", ["to_netcdf", "to_zarr"])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_not_a_time_is_missing(path, writer):
+    times = pd.to_datetime(["2020-01-01", None, "2020-01-03"])
+    getattr(xr.Dataset({"t": ("x", times)}, {"x": X}), writer)(path)
+    same(tx.read_columns(path)["t"], [0, np.nan, 2])
+
+
+def test_a_value_of_zero_makes_no_count_of_a_quantum_number(path):
+    write_h5(path, m=[1.0, 2], n=[2, 3], w=[X, X], f=[[1.0, 2, 0], [4, 5, 6]])
+    same(tx.read_columns(path)["w"], [X, X])
+
+
+def test_counted_rows_that_run_down_the_columns(path):
+    x = np.transpose([[1.0, 2, 0], [1, 2, 3]])
+    write_h5(path, m=[1.0, 2], npts=[2, 3], x=x, y=10 * x)
+    assert as_lists(tx.read_columns(path)["y"]) == [[10, 20], [10, 20, 30]]
+    same(tx.read(path, ["m", "x"], "y").values, [10, 20, 10, 20, 30])
