@@ -12,7 +12,7 @@ from tabulax._arrays import as_ragged
 from tabulax._base.arrays import as_array
 from tabulax._base.errors import TableError
 from tabulax._base.units import is_quantity
-from tabulax._io.formats.arrays import blank
+from tabulax._io.formats.arrays import blank, with_gaps
 from tabulax._io.formats.astropy_notes import with_masks
 from tabulax._io.guards import MemoryLimit, decoding, quietly
 from tabulax._io.tree import UNDECLARED, Field, Node, plain_attrs
@@ -72,16 +72,16 @@ def declared_node(
             stated = table.meta.get("keywords", {}).items()
             node.keywords = {name: (own["value"], None) for name, own in stated}
         for name, (own, column) in zip(names or table.colnames, table.columns.items(), strict=True):
-            data = as_array(column, name)
-            if column.dtype.kind in "iu" and data.dtype.kind == "f" and (abs(data) >= 2**53).any():
-                data = np.ma.filled(np.ma.array(column).astype(str), "")  # exact, as labels
+            unit = None if column.unit is None else str(column.unit)
+            if column.dtype.kind in "iu":
+                data = with_gaps(np.asarray(column), np.ma.getmaskarray(column), limit, unit)
+            else:
+                data = as_array(column, name)
             if data.dtype == object:
                 data = as_ragged(data, name) if len(data) and np.ndim(data[0]) else data.astype(str)
             with suppress(ValueError):  # astropy compares a null's spelling, not its value
                 data = blank(data, [float(nulls.get(own) or "")], limit)
             limit.spend(getattr(data, "values", data).nbytes, f"column {name!r}")
-            unit = getattr(column, "unit", None)
-            unit = None if unit is None else str(unit)
             node.fields[name] = Field.holding(data, unit=unit, dims=(UNDECLARED,), limit=limit)
     node.fields = with_masks(node.fields)
     return node
