@@ -28,7 +28,8 @@ def test_fortran_fields_that_touch(path, signs, form, header):
     values = np.array([float(f"{sign}100.5") for sign in signs])
     written = np.c_[1.5 + np.arange(6), values, np.arange(6) / 4]
     np.savetxt(path, written, form, delimiter="", header=header)
-    same(np.transpose([*tx.read_columns(path, names=[*"abc"]).values()]), written)
+    found = tx.read_columns(path, names=None if header else [*"abc"])
+    same(np.transpose([*found.values()]), written)
 
 
 def test_fields_that_cannot_be_told_apart_are_no_title(path):
@@ -37,9 +38,18 @@ def test_fields_that_cannot_be_told_apart_are_no_title(path):
         tx.read_columns(path, names=["a", "b"])
 
 
-def test_a_range_stays_a_label(path):
-    path.write_text("band flux\n0.5-2.0 1.5\n2.0-8.0 2.5\n")
-    same(tx.read_columns(path)["band"], ["0.5-2.0", "2.0-8.0"])
+@pytest.mark.parametrize("title", ["", "Counts in 2 bins\n", "Area = 2.0 deg2\n"])
+@pytest.mark.parametrize("bins", [["0.5-2.0", "2.0-8.0"], ["1.0E+00-2.0E+00", "2.0E+00-4.0E+00"]])
+def test_a_range_stays_a_label(path, title, bins):
+    path.write_text(f"{title}band N flux\n{bins[0]} 3 1.5\n{bins[1]} 4 2.5\n")
+    same(tx.read_columns(path)["band"], bins)
+
+
+def test_fields_that_touch_on_every_line_are_counted_by_names(path):
+    path.write_text("z bin N\n 1.000-2.000 3.000\n 2.000-3.000 4.000\n")
+    with pytest.raises(tx.TableError, match="names="):
+        tx.read_columns(path)
+    same(tx.read_columns(path, names=[*"xyz"])["y"], [-2, -3])
 
 
 @pytest.mark.parametrize("index", [None, [8, 9, 10], ["Vega", "Sun", "Sirius"]])
@@ -70,16 +80,31 @@ def test_a_header_without_the_delimiter_is_taken_when_it_is_asked_for(path):
 
 
 @pytest.mark.parametrize(
-    "head",
+    ("head", "names"),
     [
-        "#   1 X   Running object number\n#   2 Y   Isophotal flux  [count]\n",
-        "# [01        X]   [02        Y]\n",
+        ("# [01        X]   [02        Y]", ["X", "Y"]),
+        ("# 1 time    2 mass", ["1 time", "2 mass"]),
+        ("3.6 um  4.5 um", ["3.6 um", "4.5 um"]),
+        ("#   1 T temperature (K)\n#   2 P pressure (bar)\nT P", ["T", "P"]),
+        ("  i wave", ["i", "wave"]),
     ],
 )
-def test_numbered_names(path, head):
-    path.write_text(head + "1 10.5\n2 20.5\n3 30.5\n")
+def test_numbers_and_blanks_among_names(path, head, names):
+    path.write_text(head + "\n1 10.500\n2 20.500\n3 30.500\n")
     found = tx.read_columns(path)
-    assert {name: data.tolist() for name, data in found.items()} == {"X": [*X], "Y": [*Y]}
+    assert list(found) == names
+    same(list(found.values()), [X, Y])
+
+
+def test_the_legend_of_one_column_is_no_header(path):
+    path.write_text("#   1 NUMBER  Number\n#   2 FLUX  Isophotal flux  [count]\n1 2.5 3\n2 4.5 5\n")
+    with pytest.raises(tx.TableError, match="names="):
+        tx.read_columns(path)
+
+
+def test_markdown_with_short_rules(path):
+    path.write_text("| M | L |\n|--:|:-:|\n| 1 | 10.5 |\n| 2 | 20.5 |\n")
+    same(tx.read_columns(path)["L"], Y[:2])
 
 
 def test_a_second_table_of_the_same_width_names_its_header(path):
@@ -94,8 +119,8 @@ def blocks(path, first, second):
     return tx.read_columns(path)
 
 
-@pytest.mark.parametrize("form", ["{}", "# {}", "/ [{}] of the star", "! {}"])
-@pytest.mark.parametrize("units", [("Gyr", "Myr"), ("GYR", "MYR"), ("Gyrs", "megayears")])
+@pytest.mark.parametrize("form", ["{}", "# {}", "/ [{}] of the star", "! {} old", "(in {})"])
+@pytest.mark.parametrize("units", [("Gyr", "Myr"), ("GYR", "MYR"), ("gyrs", "myr")])
 def test_the_unit_of_a_setting(path, form, units):
     found = blocks(path, f"age = 1 {form.format(units[0])}", f"age = 500 {form.format(units[1])}")
     same(found["age"], [1, 1, 0.5, 0.5])
@@ -105,8 +130,11 @@ def test_what_follows_a_setting(path):
     assert blocks(path, "log T = 4 (K)", "log T = 5 (K)").units == {"log T": "dex(K)"}
     assert blocks(path, "m = 1 / a dwarf", "m = 2 # a giant").units == {}
     same(blocks(path, 'title: "sin(x)"', 'title: "cos(x)"')["title"][1:3], ["sin(x)", "cos(x)"])
-    with pytest.raises(tx.TableError, match="other words, units"):
-        blocks(path, "age = 1 # in Gyr", "age = 500 # in Myr")
+    assert blocks(path, "age = 1 # min", "age = 2 # max").units == {}
+    assert blocks(path, "m = 1 # G", "m = 2 # in a cluster").units == {}
+    same(blocks(path, "age = 30 mins", "age = 2 hrs")["age"][1:3], [30, 120])
+    same(blocks(path, "age = 5 million years", "age = 2 billion years")["age"][1:3], [5, 2000])
+    same(blocks(path, "age= 0.1   2 points", "age= 0.2   2 points")["age"][1:3], [0.1, 0.2])
 
 
 def test_a_quantity_in_ecsv_metadata_is_an_axis_with_its_unit(tmp_path):
@@ -153,3 +181,25 @@ def test_counted_rows_that_run_down_the_columns(path):
     write_h5(path, m=[1.0, 2], npts=[2, 3], x=x, y=10 * x)
     assert as_lists(tx.read_columns(path)["y"]) == [[10, 20], [10, 20, 30]]
     same(tx.read(path, ["m", "x"], "y").values, [10, 20, 10, 20, 30])
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_an_image_beside_the_counts_in_its_columns_stays_whole(path, scale):
+    image = scale * np.array([[1, 0, 2], [0, 1, 1], [2, 1, 0], [0, 0, 1], [1, 0, 0]])
+    write_h5(path, image=image, counts=image.sum(axis=0))
+    same(tx.read_columns(path)["image"], image)
+
+
+def test_a_decimal_in_a_files_name_is_no_suffix(tmp_path):
+    for name in ("m0.5", "m2.0"):
+        np.savetxt(tmp_path / name, np.c_[X, Y], header="x y")
+    same(tx.read_columns(tmp_path / "m*")["part"], ["m0.5", "m2.0"])
+
+
+def test_counted_rows_on_a_grid(path):
+    counts = np.array([[3, 2, 4], [1, 4, 2]])
+    x = np.where(np.arange(4) < counts[..., None], np.arange(1.0, 5), 0)
+    write_h5(path, z=[0.0, 1], m=X, counts=counts, x=x, y=10 * x)
+    expected = [list(range(10, 10 * count + 1, 10)) for count in counts.flat]
+    assert as_lists(tx.read_columns(path)["y"]) == expected
+    same(tx.read(path, ["z", "m", "x"], "y").values, np.concatenate(expected))

@@ -15,7 +15,12 @@ from tabulax._io.names import short_names
 from tabulax._io.read import cf, rows
 from tabulax._io.read.candidates import markers
 from tabulax._io.read.candidates.flat import flat_rows
-from tabulax._io.read.candidates.padded import check_counts, count_of, filled_lengths
+from tabulax._io.read.candidates.padded import (
+    check_counts,
+    count_of,
+    counted_dimension,
+    filled_lengths,
+)
 from tabulax._io.read.index_table import index_order
 from tabulax._io.read.join import as_one_row, stack
 from tabulax._io.read.request import Request
@@ -116,11 +121,10 @@ def _with_padded_rows(
     marks = markers(fields, request.rows)
     marks = {n: f for n, f in marks.items() if chosen or kind_of(n) or may_count(n)}
     groups: dict[tuple, dict[str, Field]] = defaultdict(dict)
-    declared = {n for n in marks if chosen or (kind_of(n) == "counts" and is_plain(n))}
-    shapes = {marks[marker].shape for marker in declared}
+    declared = [n for n in marks if chosen or (kind_of(n) == "counts" and is_plain(n))]
+    for marker in declared:
+        fields = _with_rows_along_other_dims(fields, marks[marker], marker)
     for name, field in fields.items():
-        if len(field.shape) == 2 and field.shape[1:] in shapes and field.shape[:1] not in shapes:
-            field = rows.as_records(field, (1, 0), field.shape[::-1])  # a row down each column
         if len(field.shape) > 1 and field.numeric:
             groups[field.shape[:2], field.dim(1)][name] = rows.remembering(field)
     fields = dict(fields)
@@ -139,17 +143,35 @@ def _with_padded_rows(
         shared = next(filter(None, counted.values()), None)
         if shared and len(counted) < len(arrays) and shared not in declared:
             continue  # some run on beyond what may be no count, and whole arrays lose nothing
-        upright = {name: own for name, own in arrays.items() if own.shape == fields[name].shape}
-        lengths = None if shared else _filled_lengths(upright, fields, attrs, request)
+        lengths = None if shared else _filled_lengths(arrays, fields, attrs, request)
         for name, field in arrays.items():
             if marker := counted.get(name) or shared:
                 lengths = check_counts(marks[marker].read(), marker, name, width)
-            if lengths is not None and (shared or (name in upright and len(field.shape) == 2)):
+            if lengths is not None and (shared or len(field.shape) == 2):
                 request.limit.spend(field.read().nbytes, f"the rows of {name!r}")
                 fields[name] = rows.unpadded(field, lambda _, own=lengths: own, name)  # type: ignore[misc]
-            elif name in upright:
+            else:
                 fields[name] = field
     return fields
+
+
+def _with_rows_along_other_dims(
+    fields: dict[str, Field], mark: Field, marker: str
+) -> dict[str, Field]:
+    """Cut rows that run down an array's columns or lie on a grid, if some knots bear out `mark`."""
+    if any(len(field.shape) == 2 and field.shape[:1] == mark.shape for field in fields.values()):
+        return fields
+    found = ((field.shape, counted_dimension(field, mark)) for field in fields.values())
+    shape, along = next((own for own in found if own[1] is not None), ((), None))
+    if along is None:
+        return fields
+    dims = (*(dim for dim in range(len(shape)) if dim != along), along)
+    lengths, cut = rows.whole_numbers(mark.read().ravel(), marker), dict(fields)
+    for name, field in fields.items():
+        if field.shape == shape:
+            records = rows.as_records(field, dims, (*mark.shape, shape[along]))
+            cut[name] = rows.unpadded(records, lambda _: lengths, name)
+    return cut
 
 
 def _filled_lengths(

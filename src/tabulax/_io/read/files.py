@@ -3,6 +3,7 @@
 import glob
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,7 +76,8 @@ def listed(files: Any) -> tuple[list[Path], list[Any] | None]:
 
 def labels_of(paths: list[Path]) -> list[str]:
     """The files' names without folder or suffix, or as much of them as tells the files apart."""
-    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    names = (path.name.removesuffix(".gz") for path in paths)
+    stems = [name if re.search(r"\d\.\d+$", name) else Path(name).stem for name in names]  # m0.5
     for labels in (stems, [path.name for path in paths]):
         if len(set(labels)) == len(paths):
             return labels

@@ -65,7 +65,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
     if kind and options.header is None:
         return declared_node(text, kind, options.names, options.fill, limit, confirmed)
 
-    dialect = dialect_of(text, options.decimal)
+    dialect = dialect_of(text, options.decimal, len(options.names or ()))
     above, first = _preamble(text, dialect, options, limit)
     header = _header(above, first, dialect, options)
     if options.for_many and options.skip and first:

@@ -195,10 +195,7 @@ class Body:
             known = next(filter(self._settings.__contains__, (name, *others)), None)
             # A word after the number may be a unit that is not known, or make a sentence of it.
             may_differ = not stated or (known and self._settings[known].unit and not own.unit)
-            may_differ = may_differ and own.remark[:1].isalpha()
-            if known and (
-                known != name or may_differ or own.differs_in_unit(self._settings[known])
-            ):
+            if known and (known != name or (may_differ and own.remark[:1].isalpha())):
                 raise TableError(
                     f"{line} may change {known!r}, but in other words, units or letter case: pass "
                     f"skip=[{line.number}] if it does not, or read the blocks apart with skip="

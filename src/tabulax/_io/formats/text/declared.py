@@ -22,7 +22,6 @@ _SIGNS = {
     "Mrt": re.compile(r"(?:.*+\n){0,200}?Byte-by-byte Description of file"),
     "Ipac": re.compile(r"(?:\\.*+\n|\n)*+(?:\|.*+\n){1,4}\n*+ [^|\n]*+(?:\n|$)"),
     "Rdb": re.compile(r"(?:#.*+\n)*+.*+\n(?:\d*[NS]\t)++\d*[NS]\n"),
-    "SExtractor": re.compile(r"(?=#   1 )(?:#[ \d]{3}\d [A-Z][A-Z\d_]*+ .*+\n){2,}+[^#,;\t\n]++\n"),
 }
 _BYTES_PER_CELL = 200  # that astropy needs as it reads
 
@@ -74,7 +73,7 @@ def declared_node(
         for name, (own, column) in zip(names or table.colnames, table.columns.items(), strict=True):
             unit = None if column.unit is None else str(column.unit)
             if column.dtype.kind in "iu":
-                data = with_gaps(np.asarray(column), np.ma.getmaskarray(column), limit, unit)
+                data: Any = with_gaps(np.asarray(column), np.ma.getmaskarray(column), limit, unit)
             else:
                 data = as_array(column, name)
             if data.dtype == object:

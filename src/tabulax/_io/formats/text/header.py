@@ -93,7 +93,10 @@ def _over_an_index(line: Line, dialect: Dialect) -> list[str]:
         return []
     if not all(text[end - 1].strip() and not text[end : end + 1].strip() for end in ends[1:]):
         return []
-    return [text[start:end].strip() for start, end in pairwise((0, *ends))]
+    cells = [text[start:end] for start, end in pairwise((0, *ends))]
+    # Words that are no closer to each other than to the next column are names of their own.
+    is_apart = all(cell.startswith("  ") for cell in cells if " " in cell.strip())
+    return [cell.strip() for cell in cells] if is_apart else []
 
 
 @lru_cache(maxsize=4096)
@@ -200,9 +203,11 @@ def _only_header(fitting: dict[Line, list[str]], dialect: Dialect, asked: set[st
             continue
         if is_number(labels[0]) or not are_names(labels, asked) or dialect.is_labels_alone(labels):
             continue
-        starts_with_number = is_number(labels[0].partition(" ")[0])
+        # "# 2 FLUX  total flux" describes one column.
+        numbered = [bool(re.match(r"\d+\s", label)) for label in labels]
+        is_legend = line.commented and numbered[0] and not all(numbered)
         if not held[line] and (
-            starts_with_number or any(map(is_number, labels)) or _is_units(line, labels, lines)
+            is_legend or any(map(is_number, labels)) or _is_units(line, labels, lines)
         ):
             continue
         lines.append(line)

@@ -21,12 +21,12 @@ _COMMENT = re.compile(
 _BLANK = re.compile(
     r'[\s,;|"]*+|(?!.*\*[\s,;]++\*)(?=.*[-=_*]{3})[-=_*\s|+:;,]*+|```\w*|sep=.\s*'
     r"|\s*+\(1\)(?:[\s,;|]++\(\d++\))++\s*"  # a journal's column numbers
+    r"|(?=.*(?:-:|:-))[-:|\s]++"  # Markdown's rule
 )
 _REMARK = re.compile(r"(?<=\s)[#!](?=\s|$)")
 _BROKEN_CELL = re.compile(r'(?<![^,;\t\n])("[^"\n]++(?<![,;\t]))\n([^"\n]++"(?:[,;\t].*)?)$', re.M)
-# Fortran's fields touch where a minus sign fills one. Without an exponent, it may be a range.
+# Fortran's fields touch where a minus sign fills one. Alone, such a cell could be a range.
 _TOUCHING = re.compile(r"(?<=\d)(?=-\d*+\.\d)")
-_TOUCHING_EXPONENT = re.compile(r"(?<=\d[ED][-+]\d\d)(?=-\d*+\.\d)", re.IGNORECASE)
 _DELIMITERS = "\t;|,"
 
 
@@ -110,8 +110,6 @@ def split(text: str, delimiter: str | None) -> list[str]:
         cells = split(text[: remark.start()], delimiter)
         if delimiter is None or is_number(cells[-1]) or is_missing(cells[-1]):
             return cells
-    if delimiter is None and "-" in text:
-        text = _TOUCHING_EXPONENT.sub(" ", text)
     if '"' not in text:
         return text.split() if delimiter is None else list(map(str.strip, text.split(delimiter)))
     if delimiter is None:
@@ -140,7 +138,8 @@ class Dialect(NamedTuple):
 
     def cells_of(self, line: Line) -> list[str]:
         cells = split(line.raw, self.delimiter)
-        return cells if self.delimiter else set_apart(cells, len(self.numeric))
+        is_fixed_width = self.ends[-1:] == (len(line.raw.rstrip()),)
+        return set_apart(cells, len(self.numeric)) if is_fixed_width else cells
 
     @property
     def widths(self) -> range:
@@ -186,7 +185,7 @@ class Dialect(NamedTuple):
         return spaced or not self.is_record(cells)
 
 
-def dialect_of(text: str, decimal: str | None) -> Dialect:
+def dialect_of(text: str, decimal: str | None, named: int = 0) -> Dialect:
     """Propose the dialect that makes the most numbers of the last lines, where no title is."""
     plain = (line.raw for line in _lines_backwards(text) if not line.commented)
     sample = list(islice(plain, 2))
@@ -209,16 +208,20 @@ def dialect_of(text: str, decimal: str | None) -> Dialect:
     present = [mark for mark in _DELIMITERS if any(mark in line for line in sample)]
     if decimal in present and '"' not in "".join(sample):
         present.remove(decimal)
-    trials = [_trial(sample, delimiter) for delimiter in (*present, None)]
+    trials = [_trial(sample, delimiter, named) for delimiter in (*present, None)]
     return max(trials, key=lambda trial: trial[0])[1]
 
 
-def _trial(sample: list[str], delimiter: str | None) -> tuple[tuple[float, bool], Dialect]:
+def _trial(
+    sample: list[str], delimiter: str | None, named: int
+) -> tuple[tuple[float, bool], Dialect]:
     """Give the share of the sample that a delimiter makes numbers, and the dialect."""
     rows = [split(line, delimiter) for line in sample]
     if delimiter is None:
-        widest = max((len(row) for row in rows if any(map(is_number, row))), default=0)
-        rows = [set_apart(row, widest) for row in rows]
+        # Touching fields are counted by the user's names, or by a line as long that has none.
+        sized = [(len(line.rstrip()), row) for line, row in zip(sample, rows, strict=True)]
+        widths = {size: len(row) for size, row in sized if all(map(is_number, row))}
+        rows = [set_apart(row, named or widths.get(size, 0)) for size, row in sized]
     with_numbers = [row for row in rows if any(map(is_number, row))]
     width = Counter(map(len, with_numbers or rows[:1])).most_common(1)[0][0]
     # Rows may differ by delimiters at their ends.

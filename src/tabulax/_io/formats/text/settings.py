@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tabulax._base.units import is_unit
+from tabulax._base.units import is_unit, parse_unit
 from tabulax._io.formats.text.cells import is_number
-from tabulax._io.formats.text.header import as_stated, name_and_unit
+from tabulax._io.formats.text.header import are_only_units, as_stated, name_and_unit
 from tabulax._io.formats.text.lines import Line, split
 
 _EQUALS = re.compile(r"=|:(?=\s|[-+.\d]+\s*$)")
@@ -16,7 +16,8 @@ _LEAD_IN = re.compile(
     r"|[a-z]++ #?\d++:)[\s:,-]++(?=\w[^=]*+=)",
     re.IGNORECASE,
 )
-_MARKED_UNIT = re.compile(r"[#!/]\s*+(?:\[(.+?)\].*|(\S++)\s*+)")  # as in 1 / [Gyr] age
+_MARK = re.compile(r"[#!/(]\s*+|(?=in )")
+_COUNT = re.compile(r"(?<=\d)\s\s++\d++ [a-z]{4,}+\s*+$")  # as in "age = 0.1   140 points"
 _MORE_DIGITS = re.compile(r"([x*\u00d7]\s*)?\d")  # as in 5 000, or 2 x 10^3
 
 
@@ -26,25 +27,19 @@ class Setting(NamedTuple):
     unit: str | None
     remark: str = ""  # what follows them
 
-    def differs_in_unit(self, other: "Setting") -> bool:
-        """Tell whether two remarks mention different units, as "in Gyr" and "in Myr" do."""
-        ours, theirs = (
-            {*filter(is_unit, re.findall(r"[^\W\d_]{2,}", own.remark))} for own in (self, other)
-        )
-        return bool(ours and theirs and ours != theirs)
-
 
 def settings_of(text: str) -> dict[str, Setting]:
     """Read `mass = 0.6` or `Z= 0.02 Age = 3 Gyr`, by names without units or letter case."""
     text = re.sub(r"(?<=\d)([,;])(?=[A-Za-z]\w*+\s*+=)", r"\1 ", text)
-    before, *pieces = _EQUALS.split(_LEAD_IN.sub("", text.strip(' \t,;"')))
+    text = _COUNT.sub("", text.strip(' \t,;"'))
+    before, *pieces = _EQUALS.split(_LEAD_IN.sub("", text))
     settings = {}
     for number, piece in enumerate(pieces, 1):
         label = re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip()
         value, before = [*piece.split(maxsplit=1), "", ""][:2]
         value, is_last = value.rstrip(",;"), number == len(pieces)
-        if (marked := _MARKED_UNIT.fullmatch(before)) and is_unit(marked[1] or marked[2]):
-            before = marked[1] or marked[2]
+        if is_last:
+            before = _unit_in_remark(before) or before
         word, rest = [*before.split(maxsplit=1), "", ""][:2]
         name, unit = name_and_unit(label)
         if is_last and (not is_number(value) or _MORE_DIGITS.match(before)):
@@ -58,6 +53,17 @@ def settings_of(text: str) -> dict[str, Setting]:
         if label:
             settings[_key(name)] = Setting(label, _value(value), unit, before if is_last else "")
     return settings
+
+
+def _unit_in_remark(remark: str) -> str | None:
+    """Find the unit of `# in s`, `/ [s] exposure` or `# km/s at rest`, but not of `# a star`."""
+    mark = _MARK.match(remark)
+    text = remark[mark.end() :].rstrip(" )") if mark else ""
+    stated = re.fullmatch(r"\[(.+?)\].*|in (\S+)", text)
+    if stated and is_unit(stated[1] or stated[2]):
+        return stated[1] or stated[2]
+    word = text.removeprefix("in ").partition(" ")[0]
+    return word if is_unit(word) and are_only_units([str(parse_unit(word))]) else None
 
 
 def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:

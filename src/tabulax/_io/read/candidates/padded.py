@@ -81,6 +81,21 @@ def _is_padding(padded: Field, counts: np.ndarray, declared: bool, named: bool) 
     return named and bool(broken.all() and ((kept >= 0).all() or (kept <= 0).all()))
 
 
+def counted_dimension(field: Field, mark: Field) -> int | None:
+    """Find an array's first or last dimension to hold knots up to a count, and then a filler."""
+    ends = {0: field.shape[1:], len(field.shape) - 1: field.shape[:-1]}
+    along = next((dim for dim, others in ends.items() if others == mark.shape), None)
+    if along is None or not field.numeric:
+        return None
+    rows = np.moveaxis(field.read_for(SORTING), along, -1).astype(float)
+    counts = as_marks(mark.read())
+    used = np.arange(rows.shape[-1]) < counts[..., None]
+    steps = np.diff(np.where(used, rows, 0))[used[..., 1:]]
+    are_knots = len(steps) and ((steps > 0).all() or (steps < 0).all())
+    fit = are_knots and counts.min() >= 0 and counts.max() <= rows.shape[-1]
+    return along if fit and len(np.unique(rows[~used])) == 1 else None
+
+
 def check_counts(counts: np.ndarray, marker: str, name: str, width: int) -> np.ndarray:
     counts = whole_numbers(counts, marker)
     if (counts > width).any():
