@@ -120,10 +120,10 @@ def _with_padded_rows(
     chosen = isinstance(request.rows, str)
     marks = markers(fields, request.rows)
     marks = {n: f for n, f in marks.items() if chosen or kind_of(n) or may_count(n)}
-    groups: dict[tuple, dict[str, Field]] = defaultdict(dict)
     declared = [n for n in marks if chosen or (kind_of(n) == "counts" and is_plain(n))]
-    for marker in declared:
-        fields = _with_rows_along_other_dims(fields, marks[marker], marker)
+    for name in declared:
+        fields = _with_rows_along_other_dims(fields, marks[name], name)
+    groups: dict[tuple, dict[str, Field]] = defaultdict(dict)
     for name, field in fields.items():
         if len(field.shape) > 1 and field.numeric:
             groups[field.shape[:2], field.dim(1)][name] = rows.remembering(field)
