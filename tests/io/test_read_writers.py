@@ -203,3 +203,9 @@ def test_counted_rows_on_a_grid(path):
     expected = [list(range(10, 10 * count + 1, 10)) for count in counts.flat]
     assert as_lists(tx.read_columns(path)["y"]) == expected
     same(tx.read(path, ["z", "m", "x"], "y").values, np.concatenate(expected))
+
+
+def test_a_grid_of_text_is_refused_as_values(path):
+    write_h5(path, m=[1.0, 2], x=X, kind=np.full((2, 3), b"dwarf"))
+    with pytest.raises(tx.TableError, match="must be real numbers"):
+        tx.read(path, ["m", "x"], "kind")

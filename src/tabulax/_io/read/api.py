@@ -215,7 +215,8 @@ def build(columns: Columns, request: Request) -> Table:
 def _grid_size(columns: Columns, request: Request) -> int:
     """Count the places on the axes that have holes, which may be far more than the records."""
     if isinstance(columns, Grid):
-        has_holes = any(np.isnan(data.max(initial=0)) for data in columns.values() if data.ndim > 1)
+        grids = (data for data in columns.values() if data.ndim > 1 and data.dtype.kind == "f")
+        has_holes = any(np.isnan(data.max(initial=0)) for data in grids)
         return has_holes * math.prod(len(columns[name]) for name in request.axes)
     holed = [name for name in request.axes if request.option("missing", name) == "hole"]
     axes = [columns[name] for name in request.axes]
