@@ -1,5 +1,7 @@
 """Files as pandas, astropy, xarray, NumPy and Fortran write them, against what was written."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -209,3 +211,134 @@ def test_a_grid_of_text_is_refused_as_values(path):
     write_h5(path, m=[1.0, 2], x=X, kind=np.full((2, 3), b"dwarf"))
     with pytest.raises(tx.TableError, match="must be real numbers"):
         tx.read(path, ["m", "x"], "kind")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "M,L\n1.0,2.0\n2.0,3.0\nM,L,T\n4.0,5.0,0.1\n5.0,6.0,0.1\n",
+        "M L T\n1.0 2.0 0.1\nM L\n4.0 5.0\n5.0 6.0\n",
+        "M;L\n1,5;2,5\n\nM L T\n4.0 5.0 0.1\n5.0 6.0 0.1\n",
+        "id M\nsun 1.0\nid M L\nvega 4.0 5.0\nrigel 5.0 6.0\n",
+        "# age = 1\n# M L\n1.0 2.0\n# age = 2\n# M L T\n4.0 5.0 0.1\n5.0 6.0 0.1\n",
+        "# M L T\n 1.00012.000 5.000\n# M L T\n 4.000 5.000 5.000\n 5.000 6.000 5.000\n",
+    ],
+)
+def test_records_above_a_header_of_another_width_are_no_titles(path, text):
+    path.write_text(text)
+    for read in (lambda: tx.read(path, "M", "L"), lambda: tx.read_columns(path)):
+        with pytest.raises(tx.TableError, match="header=") as refusal:
+            read()
+    header = int(re.findall(r"header=(\d+)", str(refusal.value))[-1])
+    same(tx.read_columns(path, header=header)["L"], [5, 6])
+
+
+def test_a_data_frame_that_pandas_wraps_loses_no_columns(path):
+    frame = pd.DataFrame({f"column_{k}": X + k for k in range(10)})
+    path.write_text(frame.to_string(line_width=70))
+    with pytest.raises(tx.TableError, match="header="):
+        tx.read_columns(path)
+    same(tx.read(path, "column_8", "column_9").values, X + 9)
+
+
+@pytest.mark.parametrize(
+    "head", ["mass 0.6\nZ 0.02", "0.6\n0.02", "Track of M and L\nVersion 2", "M L\nage = 2"]
+)
+def test_titles_may_hold_numbers(path, head):
+    path.write_text(f"{head}\nM L T\n4.0 5.0 0.1\n5.0 6.0 0.1\n")
+    same(tx.read_columns(path)["L"], [5, 6])
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (" 1.000-2.000 sun\n 2.000 3.000 vega\n 3.000 4.000 sirius\n", "abn"),
+        ("   1-100\n   2 -30\n   3  40\n   4  50\n", "ab"),
+    ],
+)
+def test_a_first_record_of_touching_fields_is_no_title(path, text, names):
+    path.write_text(text)
+    with pytest.raises(tx.TableError, match="line 1"):
+        tx.read_columns(path, names=[*names])
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_fields_that_touch_from_some_record_on(path, width):
+    written = np.c_[1.5 + np.arange(100), 10.5 - np.arange(100), np.ones(100)][:, :width]
+    np.savetxt(path, written, "%11.4E", delimiter="", header=" ".join("tLT"[:width]))
+    same(np.transpose([*tx.read_columns(path).values()]), written)
+
+
+def test_pandas_numbers_the_columns_over_integers_too(path):
+    pd.DataFrame({0: [1, 2, 3], 1: Y}).to_csv(path, index=False)
+    with pytest.raises(tx.TableError, match="skip=1"):
+        tx.read_columns(path, names=["x", "y"])
+
+
+def test_later_headers_without_the_delimiter_are_checked(path):
+    first = "# age = 1\n# M [Msun] L\n1.0,2.0\n2.0,3.0\n# age = 2\n"
+    path.write_text(first + "# M [Msun] R\n1.0,30.0\n2.0,40.0\n")
+    with pytest.raises(tx.TableError, match="other columns"):
+        tx.read(path, ["age", "M"], "L")
+    path.write_text(first + "# L M [Msun]\n30.0,1.0\n40.0,2.0\n")
+    found = tx.read_columns(path, header=2)
+    same(found["L"], [2, 3, 30, 40])
+    assert found.units == {"M": "Msun"}
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", "({})", "[{}]", "# {}", "{} at rest", "# in {}", "{} n = 3"]
+)
+@pytest.mark.parametrize(
+    "unit", ["km s-1", "km / s", "erg s^-1 cm^-2", "K km/s", "h**-1 Mpc", "/Mpc"]
+)
+def test_a_compound_unit_of_a_setting_stays_whole(path, form, unit):
+    found = blocks(path, f"v = 1 {form.format(unit)}", f"v = 2 {form.format(unit)}")
+    assert found.units == {"v": unit}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "ratio"),
+    [
+        ("age in Myr", "age in Gyr", 1000),
+        ("age [Myr]", "age [Gyr]", 1000),
+        ("age (Myr)", "age (Gyr)", 1000),
+        ("hours", "days", 24),
+        ("sec", "minutes", 60),
+    ],
+)
+def test_units_in_remarks_are_converted(path, first, second, ratio):
+    same(blocks(path, f"age = 5 # {first}", f"age = 2 # {second}")["age"][1:3], [5, 2 * ratio])
+
+
+def test_a_remark_that_may_be_a_unit(path):
+    with pytest.raises(tx.TableError, match="other words, units"):
+        blocks(path, "age = 5 # sec", "age = 2 # min")
+    with pytest.raises(tx.TableError, match="cannot be converted"):
+        blocks(path, "k = 5 / Mpc", "k = 2 / kpc")
+    assert blocks(path, "m = 5 (K band)", "m = 6 # flux in K").units == {}
+
+
+def test_square_arrays_are_cut_along_their_named_dimension(path):
+    rows = [[1, 2, 3, 4], [1.5, 2.5, 3.5], [2, 3, 4], [2.5, 3.5, 4.5]]
+    x = np.array([np.pad(row, (0, 4 - len(row))) for row in rows]).T
+    variables = {"x": (("knot", "m"), x), "y": (("knot", "m"), 2 * x)}
+    xr.Dataset(variables | {"counts": ("m", [4, 3, 3, 3])}).to_netcdf(path)
+    for how in (None, "counts"):
+        assert as_lists(tx.read_columns(path, rows=how)["x"]) == rows
+
+
+def test_new_names_keep_a_mask(path):
+    table = Table({"x": X, "f": MaskedColumn(Y, mask=[0, 1, 0])})
+    table.write(path, format="ascii.ecsv", serialize_method="data_mask")
+    same(tx.read_columns(path, names=["a", "b"])["b"], [10.5, np.nan, 30.5])
+
+
+def test_astropys_metadata_in_hdf5(path):
+    for name, age in {"a": 500 * u.Myr, "b": 1 * u.Gyr}.items():
+        table = QTable({"x": X, "y": Y * u.K}, meta={"age": age})
+        table.write(path, format="hdf5", path=name, append=True, serialize_meta=True)
+    found = tx.read(path, ["age", "x"], "y")
+    same(found.knots("age"), [500, 1000])
+    assert found.units == {"age": "Myr", "y": "K"}
+    same(tx.read_columns(path)["age"], [500, 1000])

@@ -1,10 +1,12 @@
-"""What astropy writes beside a table's columns: masks, and units that the format cannot spell."""
+"""What astropy writes beside a table's columns: masks, metadata and units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
+from tabulax._base.units import is_quantity
 from tabulax._io.formats.arrays import with_gaps
-from tabulax._io.tree import Field
+from tabulax._io.tree import Field, Node, plain_attrs
 
 _BEGIN, _END = (f"--{end}-ASTROPY-SERIALIZED-COLUMNS--" for end in ("BEGIN", "END"))
 _COMMENT_WIDTH = 70  # a backslash after this many characters continues the line
@@ -27,27 +29,36 @@ def with_masks(fields: dict[str, Field]) -> dict[str, Field]:
     return fields
 
 
-def with_units(fields: dict[str, Field], notes: Sequence[str]) -> dict[str, Field]:
-    """Give the columns that have no unit the one in astropy's lines of YAML."""
-    units = _units_in(tuple(notes)) if notes else {}
+def with_units(fields: dict[str, Field], notes: Mapping[str, Any]) -> dict[str, Field]:
+    """Give the columns that have no unit the one in astropy's notes."""
+    units = {own["name"]: own["unit"] for own in notes.get("datatype", ()) if "unit" in own}
     return {
         name: field.derive(unit=units[name]) if name in units and not field.unit else field
         for name, field in fields.items()
     }
 
 
+def add_meta(node: Node, meta: Mapping[str, Any]) -> None:
+    """Add a table's metadata to the attributes, and its Quantities to the keywords."""
+    meta = {str(name): own for name, own in meta.items() if name != "__serialized_columns__"}
+    node.attrs = {**plain_attrs(meta), **node.attrs}
+    for name, value in meta.items():
+        if is_quantity(value) and value.isscalar:
+            node.keywords[name] = value.value.item(), str(value.unit)
+
+
 @lru_cache(maxsize=16)  # a file's many tables have the same notes
-def _units_in(notes: tuple[str, ...]) -> dict[str, str]:
+def parse_notes(lines: tuple[str, ...]) -> Mapping[str, Any]:
+    """Read astropy's lines of YAML."""
     from astropy.table.meta import get_header_from_yaml  # which builds no objects but astropy's
 
-    columns = get_header_from_yaml(notes)["datatype"]
-    return {column["name"]: column["unit"] for column in columns if "unit" in column}
+    return get_header_from_yaml(lines)
 
 
-def notes_in(comments: list[str]) -> list[str]:
-    """Give the lines of YAML among a FITS header's comments."""
+def notes_in(comments: list[str]) -> Mapping[str, Any]:
+    """Read the notes among a FITS header's comments."""
     if _BEGIN not in comments or _END not in comments:
-        return []
+        return {}
     cards = comments[comments.index(_BEGIN) + 1 : comments.index(_END)]
     lines = (card[:_COMMENT_WIDTH] if card[_COMMENT_WIDTH:] else card + "\n" for card in cards)
-    return "".join(lines).splitlines()
+    return parse_notes(tuple("".join(lines).splitlines()))

@@ -4,7 +4,7 @@ import io
 import math
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5s
 
 from tabulax._base.errors import TableError
 from tabulax._io.formats.arrays import record_fields, stored_field, vlen_base
-from tabulax._io.formats.astropy_notes import with_masks, with_units
+from tabulax._io.formats.astropy_notes import add_meta, parse_notes, with_masks, with_units
 from tabulax._io.formats.hdf5_damage import check_heaps, checked_dtype
 from tabulax._io.formats.netcdf import DEFAULT_FILLS
 from tabulax._io.guards import MemoryLimit, decoding
@@ -134,9 +134,10 @@ class _Walk:
             return
         if array.dtype.names:
             parent = self.file["/" + posixpath.dirname(_name(dataset))].id
-            notes = self._opened(parent, name + _ASTROPY_NOTES)
-            fields = _as_astropy_noted(record_fields(array, path, self.limit), notes)
+            notes = _astropy_notes(self._opened(parent, name + _ASTROPY_NOTES))
+            fields = with_masks(with_units(record_fields(array, path, self.limit), notes))
             node.children.append(Node(path, fields, self._attrs(dataset)))
+            add_meta(node.children[-1], notes.get("meta", {}))
         elif not h5py.check_ref_dtype(array.dtype):
             node.fields[name.removeprefix("_nc4_non_coord_")] = self._field(array)
 
@@ -200,14 +201,14 @@ class _Walk:
         return field if any(dims) else _with_attribute_axes(field)
 
 
-def _as_astropy_noted(fields: dict[str, Field], notes: Any) -> dict[str, Field]:
-    """Give columns the units and masks that astropy writes beside them."""
-    if not isinstance(notes, h5d.DatasetID) or _is_outside(notes):
-        return fields
-    notes = h5py.Dataset(notes)
-    if notes.dtype.kind != "S" or notes.nbytes > 2**24:
-        return fields
-    return with_masks(with_units(fields, as_text(notes[()]).tolist()))
+def _astropy_notes(item: Any) -> Mapping[str, Any]:
+    """Read the dataset in which astropy describes a table."""
+    if not isinstance(item, h5d.DatasetID) or _is_outside(item):
+        return {}
+    lines = h5py.Dataset(item)
+    if lines.dtype.kind != "S" or lines.nbytes > 2**24:
+        return {}
+    return parse_notes(tuple(as_text(lines[()]).tolist()))
 
 
 def _with_attribute_axes(field: Field) -> Field:

@@ -20,6 +20,7 @@ from tabulax._io.read.candidates.padded import (
     count_of,
     counted_dimension,
     filled_lengths,
+    lies_across,
 )
 from tabulax._io.read.index_table import index_order
 from tabulax._io.read.join import as_one_row, stack
@@ -136,6 +137,7 @@ def _with_padded_rows(
                 fitting = {
                     marker: mark
                     for marker, mark in marks.items()
+                    if mark.dim(0) is None or mark.dim(0) != field.dim(1)
                     if width == max(key[0][1] for key in groups)
                     or rows.as_marks(mark.read()).max(initial=0) <= width
                 }
@@ -159,7 +161,7 @@ def _with_rows_along_other_dims(
     fields: dict[str, Field], mark: Field, marker: str
 ) -> dict[str, Field]:
     """Cut rows that run down an array's columns or lie on a grid, if some knots bear out `mark`."""
-    if any(len(field.shape) == 2 and field.shape[:1] == mark.shape for field in fields.values()):
+    if any(len(field.shape) == 2 and lies_across(mark, field, 1) for field in fields.values()):
         return fields
     found = ((field.shape, counted_dimension(field, mark)) for field in fields.values())
     shape, along = next((own for own in found if own[1] is not None), ((), None))
@@ -168,7 +170,7 @@ def _with_rows_along_other_dims(
     dims = (*(dim for dim in range(len(shape)) if dim != along), along)
     lengths, cut = rows.whole_numbers(mark.read().ravel(), marker), dict(fields)
     for name, field in fields.items():
-        if field.shape == shape:
+        if field.shape == shape and lies_across(mark, field, along):
             records = rows.as_records(field, dims, (*mark.shape, shape[along]))
             cut[name] = rows.unpadded(records, lambda _: lengths, name)
     return cut
@@ -222,7 +224,7 @@ def _joined(nodes: list[Node], index: list[Node], request: Request) -> Columns:
             scalars[name].append((columns.pop(name).item(), columns.units.pop(name, None)))
         parts.append((node.path, as_one_row(columns)))
     for key in plain_attrs(nodes[0].attrs).keys() - nodes[0].fields.keys():
-        stated = [keyword(key, node.attrs) for node in nodes]
+        stated = [node.keywords.get(key) or keyword(key, node.attrs) for node in nodes]
         if None not in stated and len(set(stated)) > 1:
             scalars[key] = stated
     for name, stated in sorted(scalars.items()):

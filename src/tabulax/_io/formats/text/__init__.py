@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,7 @@ import numpy as np
 from tabulax._base.errors import TableError
 from tabulax._base.units import convert
 from tabulax._io.formats.text.body import Block, Body, clean_columns
-from tabulax._io.formats.text.cells import (
-    cell_fields,
-    is_integer,
-    is_missing,
-    is_monotonic,
-    is_number,
-)
+from tabulax._io.formats.text.cells import cell_fields
 from tabulax._io.formats.text.declared import declared_format, declared_node
 from tabulax._io.formats.text.header import (
     Header,
@@ -26,18 +20,22 @@ from tabulax._io.formats.text.header import (
     TwoHeaders,
     as_stated,
     find_header,
-    labels_of,
     name_and_unit,
     names_in,
 )
-from tabulax._io.formats.text.lines import Dialect, Line, dialect_of, lines_of, longest_line, split
+from tabulax._io.formats.text.lines import Dialect, Line, dialect_of, lines_of, longest_line
+from tabulax._io.formats.text.preamble import (
+    check_first_record,
+    check_titles,
+    find_records,
+    holds_data,
+)
 from tabulax._io.formats.text.settings import Setting, keywords_of
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.tree import UNDECLARED, Field, Node, named_apart
 
 COMMENTED_UNITS = "commented_units"  # the attribute for units that a comment only mentions
 _CELL_BYTES = 64  # for each character of a line, while it is split
-_LINE_BYTES = 1024  # that a line above the records takes while they are searched for
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         return declared_node(text, kind, options.names, options.fill, limit, confirmed)
 
     dialect = dialect_of(text, options.decimal, len(options.names or ()))
-    above, first = _preamble(text, dialect, options, limit)
+    above, first = find_records(text, dialect, options.header or 0, options.fill, limit)
     header = _header(above, first, dialect, options)
     if options.for_many and options.skip and first:
         _check_skipped(lines_of(whole), first, dialect, options.skip)
@@ -77,8 +75,10 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         header = None
     if header:
         titles = [line for line in above if line.number < header.line.number]
+        if options.header is None:
+            check_titles(titles, header, options.asked)
     else:
-        titles = list(takewhile(lambda line: not _holds_data(line, dialect), above))
+        titles = list(takewhile(lambda line: not holds_data(line, dialect), above))
     between = [line for line in above[len(titles) :] if not header or line > header.last]
 
     settings = keywords_of([*titles, *between])
@@ -99,7 +99,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         empty = (cells == "").all(axis=0)
         fields = [None if empty[k] and not labels[k] else f for k, f in enumerate(fields)]  # type: ignore[misc]
     if first and not confirmed and fields[0]:
-        _check_first_record(lines_of(text, first.start, first.number), dialect, header, fields[0])
+        check_first_record(lines_of(text, first.start, first.number), dialect, header, fields[0])
 
     node = Node(fields=_named(fields, labels, header, blocks, options.names is not None))
     _add_settings(node, settings, blocks, limit, options.decimal)
@@ -134,37 +134,6 @@ def _check_skipped(
             )
 
 
-def _preamble(
-    text: str, dialect: Dialect, options: TextOptions, limit: MemoryLimit
-) -> tuple[list[Line], Line | None]:
-    """Give the lines above the first that is plainly a record, and that line."""
-    above: list[Line] = []
-    for line in lines_of(text):
-        if line.number > (options.header or 0) and not dialect.is_comment(line):
-            cells = dialect.cells_of(line)
-            if dialect.is_record(cells, options.fill) and not _is_ruler(text, line, above, dialect):
-                return above, line
-        above.append(line)
-        limit.check(_LINE_BYTES * len(above), "the lines above the records")
-    return above, None
-
-
-def _is_ruler(text: str, line: Line, above: list[Line], dialect: Dialect) -> bool:
-    """Tell whether integers above the header number its columns, or give the table's size."""
-    if not all(map(is_integer, split(line.raw, dialect.delimiter))):
-        return False
-    under = next(islice(lines_of(text, line.start), 1, None), None)
-    labels = labels_of(under, dialect) if under and not under.commented else None
-    if not labels or any(is_number(label) or is_missing(label) for label in labels):
-        return False
-    return not any(names_in(labels) & names_in(labels_of(own, dialect) or ()) for own in above)
-
-
-def _holds_data(line: Line, dialect: Dialect) -> bool:
-    is_run_together = "." in line.raw and not line.raw.upper().strip("0123456789+-.DE* ")
-    return not line.commented and (is_run_together or any(map(is_number, dialect.cells_of(line))))
-
-
 def _header(
     above: list[Line], first: Line | None, dialect: Dialect, options: TextOptions
 ) -> Header | None:
@@ -178,55 +147,6 @@ def _header(
         if options.names is None or (isinstance(error, TwoHeaders) and dialect.has_labels):
             raise
         return None
-
-
-def _check_first_record(
-    lines: Iterator[Line], dialect: Dialect, header: Header | None, column: Field
-) -> None:
-    """Refuse a first line of integers that could be the table's size, or name a species."""
-    first = next(lines)
-    cells = [cell for cell in split(first.raw, dialect.delimiter) if cell]
-    sizes = [int(cell[:18]) for cell in takewhile(str.isdecimal, cells)]
-    if not sizes or not column.numeric:
-        return
-    below = [split(line.raw, dialect.delimiter) for line in islice(lines, 60)]
-    # pandas numbers the columns that have no names.
-    is_numbering = header is None and dialect.delimiter and sizes == [*range(max(len(cells), 2))]
-    if is_numbering and below and not any(any(map(is_integer, r[-len(cells) :])) for r in below):
-        raise TableError(
-            f"{first} could be a record, or could number the columns: pass skip={first.number} to "
-            "leave it out, or skip=0 to keep it"
-        )
-    if not sizes[0] or column.shape[0] < 3:
-        return
-    try:
-        numbers = column.read()
-    except TableError:
-        return
-    count = len(numbers) - 1
-    is_size = sorted(sizes[:2]) == sorted([count, len(cells)])
-    out_of_order = count > 2 and is_monotonic(numbers[1:]) and not is_monotonic(numbers)
-    alone = not any(is_integer(row[0]) for row in below)
-    if header and not header.line.commented:
-        ambiguous = alone and (is_size or out_of_order)
-    else:
-        only_integers = len(sizes) == len(cells) and not any(any(map(is_integer, r)) for r in below)
-        ambiguous = is_size or (alone and (out_of_order or sizes[0] == count))
-        ambiguous |= header is None and count > 2 and (out_of_order or only_integers)
-    if ambiguous:
-        skip = first.number if header is None else [first.number]
-        raise TableError(
-            f"{first} could be a record, or could give the size of the table or what it is of: "
-            f"pass skip={skip} to leave it out, or skip=0 to keep it"
-        )
-    starts = [0]
-    while starts[-1] <= count and numbers[starts[-1]] % 1 == 0 and numbers[starts[-1]] > 1:
-        starts.append(starts[-1] + 1 + int(numbers[starts[-1]]))
-    if len(starts) > 2 and starts[-1] == len(numbers) and not is_integer(below[0][0]):
-        raise TableError(
-            f"{first} seems to give the size of the first of several blocks of records: pass "
-            "skip=0, and divide what tx.read_columns gives if it does"
-        )
 
 
 def _named(

@@ -180,8 +180,9 @@ class Body:
             return True
         labels = labels_of(line, self._dialect) if self._header else None
         if self._header and line.commented and not labels:  # a comment may lack the delimiters
-            words = line.text.split()
-            labels = words if self._order(words) else None
+            words = labels_of(line, self._dialect._replace(delimiter=None))
+            is_usual = not labels_of(self._header.line, self._dialect)  # the first lacks them too
+            labels = words if words and (is_usual or self._order(words)) else None
         if labels and self._take_header(line, labels):
             return True
         return line.commented and self._take_settings(line)

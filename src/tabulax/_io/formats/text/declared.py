@@ -11,11 +11,10 @@ import numpy as np
 from tabulax._arrays import as_ragged
 from tabulax._base.arrays import as_array
 from tabulax._base.errors import TableError
-from tabulax._base.units import is_quantity
 from tabulax._io.formats.arrays import blank, with_gaps
-from tabulax._io.formats.astropy_notes import with_masks
+from tabulax._io.formats.astropy_notes import add_meta, with_masks
 from tabulax._io.guards import MemoryLimit, decoding, quietly
-from tabulax._io.tree import UNDECLARED, Field, Node, plain_attrs
+from tabulax._io.tree import UNDECLARED, Field, Node
 
 _SIGNS = {
     "Ecsv": re.compile(r"\s*+# %ECSV"),
@@ -55,22 +54,17 @@ def declared_node(
         # Times, sky coordinates and the like stay the plain columns that the file holds.
         reader.outputter = partial(ascii.TableOutputter.__call__, reader.outputter)
         table = reader.read(lines)
-        table.meta.pop("__serialized_columns__", None)
         nulls = {column.name: getattr(column, "null", "") for column in reader.header.cols}
         nulls |= {own[2]: own[0] for own in reader.data.fill_values if len(own) == 3}  # IPAC's
         if kind in ("Mrt", "Ipac") and not (trust_end or text.endswith("\n")):
             _check_last_line(lines[-len(table) :], reader.header.cols[-1].end, text.count("\n") + 1)
-        if names is not None and not len(set(names)) == len(names) == len(table.colnames):
-            raise TableError(f"names= must give {len(table.colnames)} different names")
-        node = Node(attrs=plain_attrs(table.meta))
-        for name, value in table.meta.items():
-            if is_quantity(value) and value.isscalar:
-                node.keywords[str(name)] = value.value.item(), str(value.unit)
+        node = Node()
+        add_meta(node, table.meta)
         if kind == "Ipac":
             _check_bars(text.split("\n"), [column.start - 1 for column in reader.header.cols])
             stated = table.meta.get("keywords", {}).items()
             node.keywords = {name: (own["value"], None) for name, own in stated}
-        for name, (own, column) in zip(names or table.colnames, table.columns.items(), strict=True):
+        for name, column in table.columns.items():
             unit = None if column.unit is None else str(column.unit)
             if column.dtype.kind in "iu":
                 data: Any = with_gaps(np.asarray(column), np.ma.getmaskarray(column), limit, unit)
@@ -79,10 +73,14 @@ def declared_node(
             if data.dtype == object:
                 data = as_ragged(data, name) if len(data) and np.ndim(data[0]) else data.astype(str)
             with suppress(ValueError):  # astropy compares a null's spelling, not its value
-                data = blank(data, [float(nulls.get(own) or "")], limit)
+                data = blank(data, [float(nulls.get(name) or "")], limit)
             limit.spend(getattr(data, "values", data).nbytes, f"column {name!r}")
             node.fields[name] = Field.holding(data, unit=unit, dims=(UNDECLARED,), limit=limit)
     node.fields = with_masks(node.fields)
+    if names is not None:
+        if len(names) != len(node.fields):
+            raise TableError(f"names= must give {len(node.fields)} different names")
+        node.fields = dict(zip(names, node.fields.values(), strict=True))
     return node
 
 

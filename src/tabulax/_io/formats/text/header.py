@@ -159,9 +159,8 @@ def find_header(
     if not any(wanted & names_in(labels) for labels in fitting.values()):
         # A header may lack the records' delimiter, if the user's names or number single it out.
         for line in above:
-            words = line.text.split()
-            is_meant = line.number == number or len(wanted & names_in(words)) > 1
-            if is_meant and len(words) in dialect.widths:
+            words = labels_of(line, dialect._replace(delimiter=None))
+            if words and (line.number == number or len(wanted & names_in(words)) > 1):
                 fitting.setdefault(line, words)
     if number is None:
         line = _only_header(fitting, dialect, wanted)

@@ -208,20 +208,23 @@ def dialect_of(text: str, decimal: str | None, named: int = 0) -> Dialect:
     present = [mark for mark in _DELIMITERS if any(mark in line for line in sample)]
     if decimal in present and '"' not in "".join(sample):
         present.remove(decimal)
-    trials = [_trial(sample, delimiter, named) for delimiter in (*present, None)]
+    head = islice((line.raw for line in lines_of(text) if not line.commented), 60)
+    trials = [_trial(sample, [split(line, mark) for line in sample], mark) for mark in present]
+    trials.append(_trial(sample, _with_fields_apart(sample, head, named), None))
     return max(trials, key=lambda trial: trial[0])[1]
 
 
+def _with_fields_apart(sample: list[str], head: Iterable[str], named: int) -> list[list[str]]:
+    """Split lines at blanks. The user's names, or another line as long, count touching fields."""
+    sized = [(len(line.rstrip()), split(line, None)) for line in (*head, *sample)]
+    widths = {size: len(row) for size, row in sized if all(map(is_number, row))}
+    return [set_apart(row, named or widths.get(size, 0)) for size, row in sized[-len(sample) :]]
+
+
 def _trial(
-    sample: list[str], delimiter: str | None, named: int
+    sample: list[str], rows: list[list[str]], delimiter: str | None
 ) -> tuple[tuple[float, bool], Dialect]:
     """Give the share of the sample that a delimiter makes numbers, and the dialect."""
-    rows = [split(line, delimiter) for line in sample]
-    if delimiter is None:
-        # Touching fields are counted by the user's names, or by a line as long that has none.
-        sized = [(len(line.rstrip()), row) for line, row in zip(sample, rows, strict=True)]
-        widths = {size: len(row) for size, row in sized if all(map(is_number, row))}
-        rows = [set_apart(row, named or widths.get(size, 0)) for size, row in sized]
     with_numbers = [row for row in rows if any(map(is_number, row))]
     width = Counter(map(len, with_numbers or rows[:1])).most_common(1)[0][0]
     # Rows may differ by delimiters at their ends.

@@ -16,7 +16,13 @@ _LEAD_IN = re.compile(
     r"|[a-z]++ #?\d++:)[\s:,-]++(?=\w[^=]*+=)",
     re.IGNORECASE,
 )
-_MARK = re.compile(r"[#!/(]\s*+|(?=in )")
+_MARK = re.compile(r"[#!(]\s*+|/(?![^\s[])\s*+|(?=in )")  # that starts a remark
+_NAMED_UNIT = re.compile(r"\[([^][]++)\]|\(([^()]++)\)$|\bin (.+)")
+_FACTOR = re.compile(  # that continues a unit
+    r"\s*+/\s*+[^\s/]++"
+    r"|\s++[^\W\d_]++(?:\^|\*\*)?[({]?-?\d[^\s/]*+"  # with an exponent
+    r"|\s++(?:[kMG]?pc|[ck]m|M_?sun)\b"  # as in h^-1 Mpc
+)
 _COUNT = re.compile(r"(?<=\d)\s\s++\d++ [a-z]{4,}+\s*+$")  # as in "age = 0.1   140 points"
 _MORE_DIGITS = re.compile(r"([x*\u00d7]\s*)?\d")  # as in 5 000, or 2 x 10^3
 
@@ -38,32 +44,66 @@ def settings_of(text: str) -> dict[str, Setting]:
         label = re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip()
         value, before = [*piece.split(maxsplit=1), "", ""][:2]
         value, is_last = value.rstrip(",;"), number == len(pieces)
-        if is_last:
-            before = _unit_in_remark(before) or before
-        word, rest = [*before.split(maxsplit=1), "", ""][:2]
         name, unit = name_and_unit(label)
         if is_last and (not is_number(value) or _MORE_DIGITS.match(before)):
             value = piece.strip().strip('"')
-        # In "Z = 1 t (Gyr) = 2", the word after the value starts the next name.
-        elif is_last or rest[:1] not in "([":
-            word = word.strip(",;./[]()")
-            spellings = before.strip(" ,;[]()") if is_last else word, word
-            if stated := next(filter(is_unit, spellings), None):
-                unit, before = unit or as_stated(name, stated), rest
+        else:
+            stated, before = _last_unit(before) if is_last else _unit_before_name(before)
+            unit = unit or (as_stated(name, stated) if stated else None)
         if label:
             settings[_key(name)] = Setting(label, _value(value), unit, before if is_last else "")
     return settings
 
 
+def _leading_unit(text: str) -> tuple[str | None, str]:
+    """Split the longest unit off a text, as `km s-1` off `km s-1 at rest`."""
+    ends: list[int] = []
+    factor = re.match(r"\s*+/?[^\s/]++", text)
+    while factor and len(ends) < 10:
+        ends.append(factor.end())
+        factor = _FACTOR.match(text, factor.end())
+    for end in reversed(ends):
+        for unit in text[:end].strip(" ,;."), text[:end].strip(" ,;.[]()"):
+            if unit[:1] not in "([" and is_unit(unit):
+                return unit, text[end:].strip()
+    return None, text
+
+
+def _unit_before_name(text: str) -> tuple[str | None, str]:
+    """Split a unit off the next setting's name, which in `Z = 1 t (Gyr) = 2` is all there is."""
+    name = re.search(r"\S++(\s++[(\[][^)\]]*+.)?\s*+$", text[-100:])
+    start = len(text) - len(name[0]) if name else 0
+    unit, rest = _leading_unit(text[:start])
+    return (unit, f"{rest} {text[start:]}") if unit else (None, text)
+
+
+def _last_unit(text: str) -> tuple[str | None, str]:
+    """Find the unit after a line's last value, and what else follows."""
+    whole = text.strip(" ,;").removeprefix("[").removesuffix("]")
+    whole = whole[1:-1] if whole[:1] + whole[-1:] == "()" else whole
+    if is_unit(whole):
+        # A slash and a blank may divide, or start a FITS comment. Such a unit converts to nothing.
+        return (f"{whole[2:]} or 1 {whole}" if whole.startswith("/ ") else whole), ""
+    mark = _MARK.match(text)
+    if not mark:
+        return _leading_unit(text)
+    remark = text[mark.end() :].strip()
+    remark = remark.removesuffix(")") if text[0] == "(" else remark
+    return _unit_in_remark(remark), remark if is_unit(remark) else text
+
+
 def _unit_in_remark(remark: str) -> str | None:
-    """Find the unit of `# in s`, `/ [s] exposure` or `# km/s at rest`, but not of `# a star`."""
-    mark = _MARK.match(remark)
-    text = remark[mark.end() :].rstrip(" )") if mark else ""
-    stated = re.fullmatch(r"\[(.+?)\].*|in (\S+)", text)
-    if stated and is_unit(stated[1] or stated[2]):
-        return stated[1] or stated[2]
-    word = text.removeprefix("in ").partition(" ")[0]
-    return word if is_unit(word) and are_only_units([str(parse_unit(word))]) else None
+    """Find the unit of `in K`, `[s] exposure`, `age in Myr` or `days`, but not of `K band`."""
+    named = _NAMED_UNIT.search(remark)
+    phrase = named[named.lastindex or 0] if named else ""
+    if named and not named.start() and is_unit(phrase):
+        return phrase
+    for unit, rest in map(_leading_unit, (remark, phrase)):
+        usual = str(parse_unit(unit)) if unit else ""
+        is_time = usual in ("s", "min", "h", "d") and unit != "min" and not rest  # or a minimum
+        if is_time or are_only_units([usual]):
+            return unit
+    return None
 
 
 def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:

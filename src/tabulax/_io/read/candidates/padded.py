@@ -81,10 +81,17 @@ def _is_padding(padded: Field, counts: np.ndarray, declared: bool, named: bool) 
     return named and bool(broken.all() and ((kept >= 0).all() or (kept <= 0).all()))
 
 
+def lies_across(mark: Field, field: Field, along: int) -> bool:
+    """Tell whether `mark` has an entry for each of the rows that run along a dimension."""
+    if field.dim(along) is not None and field.dim(along) in mark.dims:
+        return False
+    return field.shape[:along] + field.shape[along + 1 :] == mark.shape
+
+
 def counted_dimension(field: Field, mark: Field) -> int | None:
     """Find an array's first or last dimension to hold knots up to a count, and then a filler."""
-    ends = {0: field.shape[1:], len(field.shape) - 1: field.shape[:-1]}
-    along = next((dim for dim, others in ends.items() if others == mark.shape), None)
+    ends = (0, len(field.shape) - 1)
+    along = next((dim for dim in ends if lies_across(mark, field, dim)), None)
     if along is None or not field.numeric:
         return None
     rows = np.moveaxis(field.read_for(SORTING), along, -1).astype(float)
