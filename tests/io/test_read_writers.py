@@ -242,7 +242,11 @@ def test_a_data_frame_that_pandas_wraps_loses_no_columns(path):
 
 
 @pytest.mark.parametrize(
-    "head", ["mass 0.6\nZ 0.02", "0.6\n0.02", "Track of M and L\nVersion 2", "M L\nage = 2"]
+    "head",
+    [
+        *("mass 0.6\nZ 0.02", "0.6\n0.02", "Track of M and L\nVersion 2", "M L\nage = 2"),
+        *("# L table\nNGC 1068", "L table\n12 March 2020", "RA 12 30 45.2\nDec -12 20 11"),
+    ],
 )
 def test_titles_may_hold_numbers(path, head):
     path.write_text(f"{head}\nM L T\n4.0 5.0 0.1\n5.0 6.0 0.1\n")
@@ -342,3 +346,41 @@ def test_astropys_metadata_in_hdf5(path):
     same(found.knots("age"), [500, 1000])
     assert found.units == {"age": "Myr", "y": "K"}
     same(tx.read_columns(path)["age"], [500, 1000])
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [
+        *((f"# {remark}", "dex(yr)") for remark in ("log age in yr", "log10(age) [yr]", "log(yr)")),
+        *((cut, None) for cut in ("g/cc", "erg/s/cm2/Ang", "# in Msun (x 1e10)", "# ratio [C/H]")),
+        ("km per s", "km / s"),
+        ("# mass in Msun per yr", "Msun / yr"),
+        ("bar H2/He", "bar"),
+        ("Gyr / age of the star", "Gyr"),
+    ],
+)
+def test_a_settings_unit_is_whole_or_absent(path, text, unit):
+    assert blocks(path, f"v = 4 {text}", f"v = 5 {text}").units.get("v") == unit
+
+
+@pytest.mark.parametrize(("decimal", "thousands"), [",.", ".,"])
+def test_the_decimal_mark_holds_for_settings_and_fill(path, decimal, thousands):
+    text = "# Z = 1d250\n# Teff = 3t500 K\nx;y\n1;1d5\n2;-99d90\n# Teff = 4t500 K\n1;1t000\n"
+    path.write_text(text.replace("d", decimal).replace("t", thousands))
+    found = tx.read_columns(path, decimal=decimal, fill=f"-99{decimal}9")
+    same([found["Teff"], found["y"]], [[3500, 3500, 4500], [1.5, np.nan, 1000]])
+    assert found.attrs["Z"] == 1.25
+
+
+def test_a_scalar_in_each_file_is_a_column(tmp_path):
+    for m in (1.0, 2.0):
+        xr.Dataset({"y": ("x", m * Y)}, {"x": X, "m": m}).to_netcdf(tmp_path / f"{m}.nc")
+    found = tx.read_columns(tmp_path / "*.nc")
+    same(found["m"], [1, 2])
+    same(as_lists(found["y"]), [Y, 2 * Y])
+
+
+def test_a_knot_that_fill_blanks_names_fill(path):
+    path.write_text("feh,y\n-2,1\n-1,3\n0,-1\n")
+    with pytest.raises(tx.TableError, match="fill= holds for axes too"):
+        tx.read(path, "feh", "y", fill=-1)

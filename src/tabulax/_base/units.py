@@ -34,6 +34,7 @@ _SPELLINGS = {
     "keV": r"kev",
     "erg": r"ergs",
 }
+_RATIO = re.compile(r"[A-Z][a-z]?/[CHNS]")  # such as C/H or S/N, which astropy takes for units
 
 
 @lru_cache(maxsize=4096)  # astropy is slow to find that a word is no unit
@@ -55,7 +56,7 @@ def parse_unit(text: str) -> Any:
 
 
 def is_unit(text: str) -> bool:
-    return 0 < len(text) < 100 and parse_unit(text) is not None
+    return 0 < len(text) < 100 and not _RATIO.fullmatch(text) and parse_unit(text) is not None
 
 
 def unit_of(data: Any) -> str | None:

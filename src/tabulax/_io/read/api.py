@@ -197,6 +197,7 @@ def build(columns: Columns, request: Request) -> Table:
     )
     # A selection takes the table apart, and builds it again.
     request.limit.check_work(work * 3 // 2 if request.select else work, "building the table")
+    _check_knots_not_filled(columns, request)
     options = spelled_as(columns, request.options)
     units = {name: unit for name, unit in columns.units.items() if name in columns}
     options["units"] = units | dict(options.get("units") or {})
@@ -210,6 +211,16 @@ def build(columns: Columns, request: Request) -> Table:
         values = named[0] if request.single_array else named or None
         table = from_columns(columns, list(request.axes), values, **options)
     return table.select(request.select) if request.select else table
+
+
+def _check_knots_not_filled(columns: Columns, request: Request) -> None:
+    for name in request.axes if request.fill else ():
+        knots = getattr(columns[name], "values", columns[name])
+        if knots.dtype.kind == "f" and np.isnan(knots).any():
+            raise TableError(
+                f"axis {name!r} has a NaN knot, and fill= holds for axes too: if it stands for a "
+                "real knot there, leave fill= out of tx.read_columns, mask the values, and build"
+            )
 
 
 def _grid_size(columns: Columns, request: Request) -> int:

@@ -215,20 +215,15 @@ def _is_index(node: Node, parts: list[Node], request: Request) -> bool:
 
 def _joined(nodes: list[Node], index: list[Node], request: Request) -> Columns:
     """Alike parts as rows, beside their names, their attributes that differ, and their index."""
-    parts, scalars = [], defaultdict[str, list](list)
+    parts = []
     outer = Columns({PART_NAME: np.array([node.path for node in nodes])})
     for node in progress(nodes, "reading parts"):
         with error_context(node.path):
-            columns = node_columns(node, request)
-        for name in [name for name, field in node.fields.items() if not field.shape]:
-            scalars[name].append((columns.pop(name).item(), columns.units.pop(name, None)))
-        parts.append((node.path, as_one_row(columns)))
-    for key in plain_attrs(nodes[0].attrs).keys() - nodes[0].fields.keys():
+            parts.append((node.path, as_one_row(node_columns(node, request))))
+    for key in sorted(plain_attrs(nodes[0].attrs).keys() - nodes[0].fields.keys()):
         stated = [node.keywords.get(key) or keyword(key, node.attrs) for node in nodes]
         if None not in stated and len(set(stated)) > 1:
-            scalars[key] = stated
-    for name, stated in sorted(scalars.items()):
-        outer.add(name, *in_first_unit(name, stated))
+            outer.add(key, *in_first_unit(key, stated))
     for node in index:
         table = node_columns(node, request)
         order = index_order(node, nodes, confirmed=True)

@@ -132,9 +132,12 @@ def _counts(parts: Sequence[Part]) -> np.ndarray:
 
 
 def as_one_row(columns: Columns) -> Columns:
-    """Flat columns as a single record, so that an empty part is still a row."""
-    if not any(isinstance(data, Ragged) for data in columns.values()):
-        for name, data in columns.items():
+    """Make flat columns one record, so that an empty part is still a row. Scalars go with each."""
+    ragged = [data for data in columns.values() if isinstance(data, Ragged)]
+    for name, data in columns.items():
+        if not isinstance(data, Ragged) and not data.ndim:
+            columns[name] = data.repeat(len(ragged[0]) if ragged else 1)
+        elif not ragged:
             columns[name] = Ragged._wrap(data, np.array([0, len(data)]))
     return columns
 

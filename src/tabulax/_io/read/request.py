@@ -13,6 +13,7 @@ from tabulax._base.arrays import is_count
 from tabulax._base.errors import TableError, listing
 from tabulax._io.formats import as_path
 from tabulax._io.formats.text import TextOptions
+from tabulax._io.formats.text.settings import value_of
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.names import respelled
 
@@ -91,7 +92,7 @@ def make_request(
     rows, kind = rows if isinstance(rows, tuple | list) and len(rows) == 2 else (rows, None)
     if not isinstance(rows, str | bool | None) or kind not in (None, *ROW_KINDS):
         raise TableError(f"rows= takes False, a name, or a name and one of {listing(ROW_KINDS)}")
-    options, fill = spelled_as((*axes, *named), options), _sentinels(fill)
+    options, fill = spelled_as((*axes, *named), options), _sentinels(fill, decimal)
     exact = [name.casefold() for name in axes if _by_key(options.get("method"), name) == "exact"]
 
     def text_for(path: Any) -> TextOptions:
@@ -147,7 +148,7 @@ def spelled_as(names: Collection[str], options: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def _sentinels(fill: Any) -> tuple:
+def _sentinels(fill: Any, decimal: Any) -> tuple:
     """A number given as text stands for that number too, however the file spells it."""
     if isinstance(fill, Mapping):
         raise TableError("fill= takes a value or a list of them, which holds for every column")
@@ -158,5 +159,5 @@ def _sentinels(fill: Any) -> tuple:
         found.append(float(item) if isinstance(item, int) and abs(item) >= 2**63 else item)
         if isinstance(item, str):
             with suppress(ValueError):
-                found.append(float(item))
+                found.append(float(value_of(item, "," if decimal == "," else None)))
     return tuple(found)

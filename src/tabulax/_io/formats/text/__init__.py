@@ -30,7 +30,7 @@ from tabulax._io.formats.text.preamble import (
     find_records,
     holds_data,
 )
-from tabulax._io.formats.text.settings import Setting, keywords_of
+from tabulax._io.formats.text.settings import Setting, keywords_of, value_of
 from tabulax._io.guards import MemoryLimit
 from tabulax._io.tree import UNDECLARED, Field, Node, named_apart
 
@@ -201,17 +201,15 @@ def _add_settings(
     """Make an attribute of each setting, or a column if it changes between blocks of records."""
     count = next(iter(node.fields.values())).shape[0]
     blocks = [block for block in blocks if block.start < count]
-    sizes = np.diff([*(block.start for block in blocks), count])
     attrs = {}
     for key, setting in first.items():
-        (label, value, unit, _), name = setting, name_and_unit(setting.label)[0]
-        stated = [block.settings.get(key, setting)[1:3] for block in blocks]
-        if len(set(stated)) < 2:
-            attrs[label] = value
-            node.keywords[name] = node.keywords[label] = value, unit
+        label, unit, name = setting.label, setting.unit, name_and_unit(setting.label)[0]
+        each = [block.settings.get(key, setting) for block in blocks] or [setting]
+        stated = [(value_of(own.value, decimal), own.unit) for own in each]
+        if len(set(stated)) == 1:
+            attrs[label] = stated[0][0]
+            node.keywords[name] = node.keywords[label] = stated[0]
         elif name not in node.fields:
-            if decimal == ",":
-                stated = [(_with_decimal_comma(own), u) for own, u in stated]
             if not unit and (later := next((u for _, u in stated if u), None)):
                 raise TableError(
                     f"{label!r} is in {later!r} in a later block, but has no unit in the first: "
@@ -221,12 +219,8 @@ def _add_settings(
                 stated = [(convert(v, u or unit, unit, repr(label)), unit) for v, u in stated]
             widest = max(4 * len(own) if isinstance(own, str) else 8 for own, _ in stated)
             limit.spend(widest * count, f"a column of {label!r}")
+            sizes = np.diff([*(block.start for block in blocks), count])
             column = np.repeat(np.array([own for own, _ in stated]), sizes)
             details = {"unit": unit, "aliases": (label,), "dims": (UNDECLARED,)}
             node.fields[name] = Field.holding(column, **details)
     node.attrs = attrs
-
-
-def _with_decimal_comma(value: float | str) -> float | str:
-    is_decimal = isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value)
-    return float(str(value).replace(",", ".")) if is_decimal else value

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,13 @@ def is_limit(cell: str) -> bool:
 
 def is_integer(cell: str) -> bool:
     return cell.lstrip("+-").isdecimal()
+
+
+@cache
+def in_thousands(decimal: str) -> re.Pattern[str]:
+    """Give the pattern of a number whose thousands are marked, for a decimal mark."""
+    marks = ".,'\u00a0\u202f".replace(decimal, "")
+    return re.compile(_GROUPED % f"[{marks}]" + rf"(\{decimal}\d*)?")
 
 
 def cell_fields(
@@ -118,7 +125,6 @@ def _numbers(
         return numbers
     numbers = np.full(len(column), np.nan)
     thousands = "." if mark == "," else ","
-    in_thousands = re.compile(_GROUPED % f"[{thousands}'\u00a0\u202f]" + rf"(\{mark}\d*)?")
     for row, cell in enumerate(column):
         if is_missing(cell) or cell in words:
             continue
@@ -129,7 +135,7 @@ def _numbers(
                 "method={name: 'exact'} if this is an axis of labels"
             )
         text = _SPACED.sub("'", cell).translate(_SPELLINGS)
-        if grouped and in_thousands.fullmatch(text):
+        if grouped and in_thousands(mark).fullmatch(text):
             text = re.sub(rf"[^-+\d{mark}]", "", text)
         try:
             text = text.replace(thousands, "?").replace(",", ".")

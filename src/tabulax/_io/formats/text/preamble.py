@@ -59,25 +59,31 @@ def check_titles(titles: Sequence[Line], header: Header, asked: Collection[str])
     """Refuse records above the header, unless the names asked for rule their table out."""
     names = names_in(header.labels)
     is_chosen = not names.isdisjoint(name.casefold() for name in asked)
-    namesake: list[str] = []  # the last line to share the header's names
-    previous = 0  # the width of the line before, if it was of numbers
+    shared = named = 0  # of the last line like the header: its names in common, and in all
+    widths = [0, 0]  # of the two lines before, where they were mostly of numbers
     for line in titles:
         words = _WORD.findall(line.text)
+        size = len(words)
         count = sum(bool(is_number(word) or _RUN_TOGETHER.fullmatch(word)) for word in words)
-        if not count and 2 * sum(not names.isdisjoint(names_in([w])) for w in words) >= len(words):
-            namesake = words
-        is_ruler = words == [str(number + 1) for number in range(len(words))]
-        if line.commented or (is_ruler and not namesake) or settings_of(line.text):
+        common = sum(not names.isdisjoint(names_in([word])) for word in words)
+        if not count and 2 * common >= size:
+            shared, named = common, size
+        is_ruler = words == [str(number + 1) for number in range(size)]
+        if line.commented or (is_ruler and not shared) or settings_of(line.text):
             continue
-        width = len(words) if 2 * count > len(words) > 1 else 0
-        is_of_this_table = namesake and count and (width or len(words) == len(namesake))
-        if is_of_this_table or (width and width == previous and not is_chosen):
+        if size == named:
+            is_of_this_table = count == size or (count > 0 and shared > 1)
+        else:  # its fields may touch, or hold decimal commas
+            is_of_this_table = shared > 1 and count == size and not {*".,"}.isdisjoint(line.text)
+        width = size if 2 * count > size > 1 else 0
+        is_of_another = width and width == widths[1] and (count == size or width == widths[0])
+        if is_of_this_table or (is_of_another and not is_chosen):
             raise TableError(
                 f"{line} seems to be a record of a block with other columns than {header.line} "
                 f"names: pass header={header.line.number} to start there, or read the blocks "
                 "apart with skip="
             )
-        previous = width
+        widths = [widths[1], width]
 
 
 def _are_floats(rows: Sequence[Sequence[str]]) -> bool:

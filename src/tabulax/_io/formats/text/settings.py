@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tabulax._base.units import is_unit, parse_unit
-from tabulax._io.formats.text.cells import is_number
+from tabulax._io.formats.text.cells import in_thousands, is_number
 from tabulax._io.formats.text.header import are_only_units, as_stated, name_and_unit
 from tabulax._io.formats.text.lines import Line, split
 
@@ -20,16 +20,17 @@ _MARK = re.compile(r"[#!(]\s*+|/(?![^\s[])\s*+|(?=in )")  # that starts a remark
 _NAMED_UNIT = re.compile(r"\[([^][]++)\]|\(([^()]++)\)$|\bin (.+)")
 _FACTOR = re.compile(  # that continues a unit
     r"\s*+/\s*+[^\s/]++"
-    r"|\s++[^\W\d_]++(?:\^|\*\*)?[({]?-?\d[^\s/]*+"  # with an exponent
+    r"|\s++(?:[a-z]++|[^\W\d_]++(?:\^|\*\*|-)[({]?-?)\d[^\s/]*+"  # with an exponent
     r"|\s++(?:[kMG]?pc|[ck]m|M_?sun)\b"  # as in h^-1 Mpc
 )
+_UNKNOWN_FACTOR = re.compile(r"/|\s++/\s*+[^\s/]++\s*+(/|$)|\s*+\(?[x*\u00d7]\s*+\d")
 _COUNT = re.compile(r"(?<=\d)\s\s++\d++ [a-z]{4,}+\s*+$")  # as in "age = 0.1   140 points"
 _MORE_DIGITS = re.compile(r"([x*\u00d7]\s*)?\d")  # as in 5 000, or 2 x 10^3
 
 
 class Setting(NamedTuple):
     label: str  # as it is written
-    value: float | str
+    value: str  # likewise
     unit: str | None
     remark: str = ""  # what follows them
 
@@ -51,13 +52,14 @@ def settings_of(text: str) -> dict[str, Setting]:
             stated, before = _last_unit(before) if is_last else _unit_before_name(before)
             unit = unit or (as_stated(name, stated) if stated else None)
         if label:
-            settings[_key(name)] = Setting(label, _value(value), unit, before if is_last else "")
+            settings[_key(name)] = Setting(label, value, unit, before if is_last else "")
     return settings
 
 
 def _leading_unit(text: str) -> tuple[str | None, str]:
     """Split the longest unit off a text, as `km s-1` off `km s-1 at rest`."""
     ends: list[int] = []
+    text = text.replace(" per ", " / ")
     factor = re.match(r"\s*+/?[^\s/]++", text)
     while factor and len(ends) < 10:
         ends.append(factor.end())
@@ -65,7 +67,8 @@ def _leading_unit(text: str) -> tuple[str | None, str]:
     for end in reversed(ends):
         for unit in text[:end].strip(" ,;."), text[:end].strip(" ,;.[]()"):
             if unit[:1] not in "([" and is_unit(unit):
-                return unit, text[end:].strip()
+                is_part = _UNKNOWN_FACTOR.match(text, end)
+                return (None, text) if is_part else (unit, text[end:].strip())
     return None, text
 
 
@@ -89,7 +92,10 @@ def _last_unit(text: str) -> tuple[str | None, str]:
         return _leading_unit(text)
     remark = text[mark.end() :].strip()
     remark = remark.removesuffix(")") if text[0] == "(" else remark
-    return _unit_in_remark(remark), remark if is_unit(remark) else text
+    unit = _unit_in_remark(remark)
+    for word in re.findall(r"\b(?:log|lg|ln)(?:10)?\b", remark.lower()):  # as in "log age in yr"
+        unit = unit and as_stated(word, unit)
+    return unit, remark if is_unit(remark) else text
 
 
 def _unit_in_remark(remark: str) -> str | None:
@@ -115,14 +121,18 @@ def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
         paired = 1 < len(names) == len(values) <= 2 * numbers and not any(map(is_number, names))
         if paired and not _EQUALS.search(line.text + under.text):
             for name, value in zip(names, values, strict=True):
-                keywords[_key(name)] = Setting(name, _value(value), None)
+                keywords[_key(name)] = Setting(name, value, None)
     for line in lines:
         keywords |= {name: own for name, own in settings_of(line.text).items() if own.value != ""}
     return keywords
 
 
-def _value(text: str) -> float | str:
-    # A comma is a decimal mark unless it could mark thousands.
+def value_of(text: str, decimal: str | None) -> float | str:
+    """Read a number if the text is one. With no `decimal`, `1,234` could be two and stays text."""
+    if decimal and in_thousands(decimal).fullmatch(text):
+        return float(re.sub(rf"[^-+\d{decimal}]", "", text).replace(",", "."))
+    if decimal == "," and re.fullmatch(r"[-+]?\d+,\d+", text):
+        return float(text.replace(",", "."))
     number = r"[-+]?(\d++\.?\d*+|\.\d+|0,\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
     plain = re.fullmatch(number, text.lower().replace("\u2212", "-"))
     if not plain or re.fullmatch(r"\d{16,}", text.rstrip("0")):  # a long identifier stays exact
