@@ -17,7 +17,7 @@ def is_traced(*trees: Any) -> bool:
 
 def as_array(data: Any, what: str) -> Any:
     """Keep a JAX array; convert anything else to native-endian NumPy, with NaN where masked."""
-    if isinstance(data, jax.Array):
+    if (type(data) is np.ndarray and data.dtype.isnative) or isinstance(data, jax.Array):
         return data
     if is_wrapper(data):
         return data.__jax_array__()

@@ -51,7 +51,7 @@ class Field:
     @classmethod
     def holding(cls, data: Any, **details: Any) -> Field:
         """A field over an array or a `Ragged` that is already in memory."""
-        if not isinstance(data, Ragged) and not (type(data) is np.ndarray and data.dtype.isnative):
+        if not isinstance(data, Ragged):
             data = as_array(data, "an attribute")
 
         def load(rows: np.ndarray | None, *rest: Any) -> Any:
