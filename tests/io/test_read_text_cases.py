@@ -503,3 +503,68 @@ def test_a_first_record_without_numbers_is_no_header(file):
     np.testing.assert_array_equal(
         tx.read_columns(path, header=1, fill="sat")["err"], [np.nan, 1, 1]
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("name,z,note\nM31,0.1,ok\nM32,,S/N=2\nM33,0.3,ok\n", [0.1, np.nan, 0.3]),
+        ("state,z\nJ=0,0.1\nJ=1,\nJ=2,0.3\n", [0.1, np.nan, 0.3]),
+        ('"x",z,\n"=""1""","=""0.1""",\n"=""2""","=""""",\n="3",="0.3",\n', [0.1, np.nan, 0.3]),
+    ],
+)
+def test_an_equals_sign_makes_no_setting_of_a_record(file, text, column):
+    np.testing.assert_array_equal(tx.read_columns(file(text))["z"], column)
+
+
+@pytest.mark.parametrize("record", ["2.0 <=0.1", "2.0 9.0 #n=2 edge", "2.0 9.0 Z=0.02"])
+def test_a_bad_record_with_an_equals_sign_is_refused(file, record):
+    with pytest.raises(tx.TableError, match="line 3"):
+        tx.read_columns(file(f"# E sigma\n1.0 2.0\n{record}\n3.0 4.0\n4.0 5.0\n"))
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ", ", " | "])
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["Star", "V mag", "Teff"], ["HD 1068", "HD 4151"]),
+        (["name", "V", "Teff"], ["NGC 1068", "Mrk 421"]),
+        (["ra", "V", "Teff"], ["12 30 49.4", "01 02 03.5"]),
+    ],
+)
+def test_labels_that_hold_blanks_and_numbers(file, delimiter, names, labels):
+    rows = [names, [labels[0], "7.5", "5800"], [labels[1], "8.5", "6100"]]
+    lines = [delimiter.join(row) + "\n" for row in rows]
+    expected = dict(zip(names, [labels, [7.5, 8.5], [5800, 6100]], strict=True))
+    for text, given in (("".join(lines), None), ("".join(lines[1:]), names)):
+        found = tx.read_columns(file(text), names=given)
+        assert {name: own.tolist() for name, own in found.items()} == expected
+
+
+@pytest.mark.parametrize("head", ["a b c", "a b\tc", "Model\tv2\na b c"])
+def test_tabs_mixed_with_blanks(file, head):
+    assert tx.read_columns(file(f"{head}\n1.0 2.0\t3.0\n4.0 5.0\t6.0\n"))["b"].tolist() == [2, 5]
+
+
+@pytest.mark.parametrize(
+    "setting", ["# Z age\n# 0.02 {}", "{}E+00 = age(Gyr) of silicate, smoothed", "{} = age"]
+)
+def test_more_ways_to_write_a_blocks_setting(file, setting):
+    blocks = (f"{setting.format(age)}\nM L T\n1.5 {age} 3\n2.5 0.5 4\n" for age in (1.0, 2.0))
+    table = tx.read(file("".join(blocks)), ["age", "M"], "L")
+    assert table(age=1.25, M=1.5) == 1.25
+
+
+@pytest.mark.parametrize("names", [["k/h", "P"], ["R/a", "T"], ["T/K", "P/bar"]])
+def test_ratios_are_names(file, names):
+    assert list(tx.read_columns(file(f"# {'  '.join(names)}\n1e-4 400\n2e-4 800\n"))) == names
+
+
+def test_a_sentence_with_a_number_is_a_title(file):
+    found = tx.read_columns(file("Model 12 of grid\n1. 2.\n2. 3.\n"), names=["x", "y"])
+    assert found["y"].tolist() == [2, 3]
+
+
+def test_a_legend_is_no_setting(file):
+    with pytest.raises(tx.TableError, match="no column 'mass'"):
+        tx.read(file("# 1 = mass\nM t L\n1.5 1.5 3\n2.5 0.5 4\n"), ["mass", "t"], "L")

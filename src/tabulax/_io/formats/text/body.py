@@ -29,7 +29,7 @@ from tabulax._io.formats.text.header import (
     units_under,
 )
 from tabulax._io.formats.text.lines import Dialect, Line, split
-from tabulax._io.formats.text.settings import Setting, settings_of
+from tabulax._io.formats.text.settings import Setting, settings_of, settings_under
 from tabulax._io.guards import MemoryLimit
 
 _PIECE = 2**18  # characters or cells, of which Python's own objects are held at once
@@ -107,6 +107,7 @@ class Body:
         self.blocks = [Block(0, range(width), units)]
         self.lines = array("q")
         self._labels: Sequence[str] = ()  # of the line just read, if it was a header
+        self._comment = ""  # the last that was no header
 
     def read(self, lines: Iterable[Line], fill: Collection[Any]) -> np.ndarray:
         pieces, cells, stray, sizes = [], [], None, []
@@ -115,7 +116,7 @@ class Body:
             if not self._dialect.is_comment(line):
                 own = self._dialect.cells_of(line)
                 row = self._dialect.fitted(own, self._width)
-                if "=" in line.raw and not self._dialect.is_record(own, fill):
+                if "=" in line.raw and self._is_setting(line, own, fill):
                     line, row = line._replace(commented=True), None
             if not (row and any(map(is_number, row))):
                 if self._note(line) or (line.commented and row is None):
@@ -141,6 +142,16 @@ class Body:
             if len(self.lines) not in (size[0], math.prod(size), math.prod(size[:-1])):
                 raise self._not_a_record(line)
         return self._without_totals(np.concatenate([*pieces, self._packed(cells)]))
+
+    def _is_setting(self, line: Line, cells: list[str], fill: Collection[Any]) -> bool:
+        """Tell a setting with no comment mark from a record that has `=` in a label or remark."""
+        if self._dialect.is_record(cells, fill):
+            return False
+        before = split(line.raw.partition("=")[0], self._dialect.delimiter)
+        if len(before) > 1 and is_number(before[0]):
+            return False
+        fits = self._dialect.has_labels and self._dialect.fitted(cells, self._width)
+        return not fits or not settings_of(line.text).keys().isdisjoint(self._settings)
 
     def _could_be_size(self, cells: list[str]) -> bool:
         """Tell the table's size from a short record, as several integers under a header are."""
@@ -188,8 +199,13 @@ class Body:
         return line.commented and self._take_settings(line)
 
     def _take_settings(self, line: Line) -> bool:
+        above, self._comment = self._comment, line.text
         stated = settings_of(line.text)
-        found = stated or settings_of(_LOOSE_SETTING.sub(r"\1 = ", line.text))
+        found = (
+            stated
+            or settings_under(above, line.text)
+            or settings_of(_LOOSE_SETTING.sub(r"\1 = ", line.text))
+        )
         changed = {name: own for name, own in found.items() if name in self._settings}
         for name, own in found.items():
             others = {name.swapcase(), name.rpartition(" ")[2]} - found.keys()

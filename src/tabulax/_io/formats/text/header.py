@@ -18,9 +18,10 @@ _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
 _NUMBERED = re.compile(r"\[ ?(\d++)\s++([^][]++)\]")
 _LOGARITHM = re.compile(r"log(?!i[cnt]|ge[dr]|book)|lg(?![a-z]{3})", re.IGNORECASE)
 _FUNCTION = re.compile(r"(log|lg|ln|exp|sqrt|sin|cos|tan)_?(10|2)?", re.IGNORECASE)
-# Many names, such as T, kT, nH and count, are units too. These are never names.
+# Many names, such as T, kT, nH, count and k/h, are units too. These are never names.
 _ONLY_UNITS = re.compile(
-    r"[\[(].*|.*[/^*].*|cgs|dex|[LMR]_?sun|sol[A-Z].*|[kMG]?(eV|yr|Hz|pc)|[nuck]m|Angstroms?|erg|Jy|kg"
+    r"[\[(].*|(?![^mgWJ1]/\w++$).*[/^*].*|"
+    r"cgs|dex|[LMR]_?sun|sol[A-Z].*|[kMG]?(eV|yr|Hz|pc)|[nuck]m|Angstroms?|erg|Jy|kg"
 )
 
 

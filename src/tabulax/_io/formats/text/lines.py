@@ -25,6 +25,8 @@ _BLANK = re.compile(
 )
 _REMARK = re.compile(r"(?<=\s)[#!](?=\s|$)")
 _BROKEN_CELL = re.compile(r'(?<![^,;\t\n])("[^"\n]++(?<![,;\t]))\n([^"\n]++"(?:[,;\t].*)?)$', re.M)
+# How NIST and others keep a spreadsheet from rounding a cell: ="400.10".
+_FORMULA = re.compile(r'(?<![^,;\t\n])(?:"=""([^"\n]*+)"""|="([^"\n]*+)")')
 # Fortran's fields touch where a minus sign fills one. Alone, such a cell could be a range.
 _TOUCHING = re.compile(r"(?<=\d)(?=-\d*+\.\d)")
 _DELIMITERS = "\t;|,"
@@ -58,6 +60,8 @@ def decode(content: np.ndarray, limit: MemoryLimit) -> str:
     text = text.rstrip("\x1a")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if '="' in text:
+        text = _FORMULA.sub(r'"\1\2"', text)
     # A quoted cell may hold a line break. The break moves, so that later lines keep their numbers.
     return _BROKEN_CELL.sub(r"\1 \2\n", text) if '"' in text else text
 
@@ -211,7 +215,32 @@ def dialect_of(text: str, decimal: str | None, named: int = 0) -> Dialect:
     head = islice((line.raw for line in lines_of(text) if not line.commented), 60)
     trials = [_trial(sample, [split(line, mark) for line in sample], mark) for mark in present]
     trials.append(_trial(sample, _with_fields_apart(sample, head, named), None))
-    return max(trials, key=lambda trial: trial[0])[1]
+    best = max(trials, key=lambda trial: trial[0])[1]
+    others = [dialect for _, dialect in trials[:-1] if best.delimiter is None]
+    return next((own for own in others if _has_blanks_in_cells(text, own, best, named)), best)
+
+
+def _has_blanks_in_cells(text: str, delimited: Dialect, blanks: Dialect, named: int) -> bool:
+    """Tell whether the names fit a delimiter, though blanks find more numbers, as in `HD 1068`."""
+    above = []
+    for line in islice(lines_of(text), 1000):
+        if not line.commented and delimited.is_record(cells := delimited.cells_of(line)):
+            break
+        above.append(line.text)
+    else:
+        return False
+    if len(delimited.filled) < 2 or (delimited.delimiter == "," and re.search(r"\d,\d", line.raw)):
+        return False
+    if named:
+        return named in delimited.widths and named not in blanks.widths
+    are_labels = all(cell[0].isalpha() for cell in cells if " " in cell)
+    for names in reversed(above):
+        fits_blanks = len(names.split()) in blanks.widths
+        if len(split(names.strip(), delimited.delimiter)) in delimited.widths:
+            return are_labels or not fits_blanks
+        if fits_blanks:
+            break
+    return False
 
 
 def _with_fields_apart(sample: list[str], head: Iterable[str], named: int) -> list[list[str]]:

@@ -16,6 +16,10 @@ _LEAD_IN = re.compile(
     r"|[a-z]++ #?\d++:)[\s:,-]++(?=\w[^=]*+=)",
     re.IGNORECASE,
 )
+# As Fortran programs write: "1.0E-03 = radius(micron) of silicate". But "1 = mass" is a legend.
+_VALUE_FIRST = re.compile(
+    r"([-+]?\d*+\.\d[-+\dDdEe]*+)\s*+=\s*+([A-Za-z][^=,()]*+(?:\([^()=]++\))?)[^=]*+"
+)
 _MARK = re.compile(r"[#!(]\s*+|/(?![^\s[])\s*+|(?=in )")  # that starts a remark
 _NAMED_UNIT = re.compile(r"\[([^][]++)\]|\(([^()]++)\)$|\bin (.+)")
 _FACTOR = re.compile(  # that continues a unit
@@ -39,6 +43,8 @@ def settings_of(text: str) -> dict[str, Setting]:
     """Read `mass = 0.6` or `Z= 0.02 Age = 3 Gyr`, by names without units or letter case."""
     text = re.sub(r"(?<=\d)([,;])(?=[A-Za-z]\w*+\s*+=)", r"\1 ", text)
     text = _COUNT.sub("", text.strip(' \t,;"'))
+    if turned := _VALUE_FIRST.fullmatch(text):
+        text = f"{turned[2].partition('  ')[0]} = {turned[1]}"
     before, *pieces = _EQUALS.split(_LEAD_IN.sub("", text))
     settings = {}
     for number, piece in enumerate(pieces, 1):
@@ -112,16 +118,20 @@ def _unit_in_remark(remark: str) -> str | None:
     return None
 
 
+def settings_under(above: str, text: str) -> dict[str, Setting]:
+    """Read a line of values, if the line above names them."""
+    names, values = split(above, None), split(text, None)
+    paired = 1 < len(names) == len(values) <= 2 * sum(map(is_number, values))
+    if not paired or any(map(is_number, names)) or _EQUALS.search(above + text):
+        return {}
+    return {_key(name): Setting(name, own, None) for name, own in zip(names, values, strict=True)}
+
+
 def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
     """Read the settings of some lines, and any names that have numbers under them."""
-    keywords = {}
+    keywords: dict[str, Setting] = {}
     for line, under in pairwise(lines):
-        names, values = split(line.text, None), split(under.text, None)
-        numbers = sum(map(is_number, values))
-        paired = 1 < len(names) == len(values) <= 2 * numbers and not any(map(is_number, names))
-        if paired and not _EQUALS.search(line.text + under.text):
-            for name, value in zip(names, values, strict=True):
-                keywords[_key(name)] = Setting(name, value, None)
+        keywords |= settings_under(line.text, under.text)
     for line in lines:
         keywords |= {name: own for name, own in settings_of(line.text).items() if own.value != ""}
     return keywords
