@@ -517,7 +517,7 @@ def test_an_equals_sign_makes_no_setting_of_a_record(file, text, column):
     np.testing.assert_array_equal(tx.read_columns(file(text))["z"], column)
 
 
-@pytest.mark.parametrize("record", ["2.0 <=0.1", "2.0 9.0 #n=2 edge", "2.0 9.0 Z=0.02"])
+@pytest.mark.parametrize("record", ["2.0 <=0.1", "2.0 9.0 % n=2 edge", "2.0 9.0 Z=0.02"])
 def test_a_bad_record_with_an_equals_sign_is_refused(file, record):
     with pytest.raises(tx.TableError, match="line 3"):
         tx.read_columns(file(f"# E sigma\n1.0 2.0\n{record}\n3.0 4.0\n4.0 5.0\n"))
@@ -568,3 +568,54 @@ def test_a_sentence_with_a_number_is_a_title(file):
 def test_a_legend_is_no_setting(file):
     with pytest.raises(tx.TableError, match="no column 'mass'"):
         tx.read(file("# 1 = mass\nM t L\n1.5 1.5 3\n2.5 0.5 4\n"), ["mass", "t"], "L")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("name w f\nVega 1.1 1.5\nSirius 1.2 2.5 (S/N=3)\nDeneb 1.3 3.5\nRigel 1.4 4.5\n", 3),
+        ("name w f\nVega 1.1 1.5 (S/N=3)\nDeneb 1.3 3.5\nRigel 1.4 4.5\n", 2),
+        ("line,w,f\nCO J=1-0,2600.7,1.5\nCO J=2-1,1300.4\nCO J=3-2,867.0,3.5\n", 3),
+    ],
+)
+def test_a_bad_record_with_a_label_and_an_equals_sign_is_refused(file, text, line):
+    with pytest.raises(tx.TableError, match=f"line {line}"):
+        tx.read_columns(file(text))
+
+
+@pytest.mark.parametrize("delimiter", " ,\t")
+def test_a_remark_needs_no_blank_after_its_mark(file, delimiter):
+    text = "w,f\n1.5,2.5 #z=0.5\n2.5,3.5 !bad\n3.5,4.5\n4.5,5.5\n5.5,6.5\n"
+    found = tx.read_columns(file(text.replace(",", delimiter)))
+    assert found["f"].tolist() == [2.5, 3.5, 4.5, 5.5, 6.5]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["# mass {}", "# mass\n# {}", "# new run\n# mass {}", "# mass {} Msun", "# TEFF 5000. mass {}"],
+)
+def test_a_setting_with_no_equals_sign_divides_blocks(file, setting):
+    first, second = setting.format(0.8), setting.format(1.2)
+    path = file(f"{first}\nage L\n1.5 2.5\n2.5 3.5\n{second}\n1.6 40.5\n2.6 50.5\n")
+    assert tx.read(path, ["mass", "age"], "L")(mass=0.8, age=2.0) == 3
+    with pytest.raises(tx.TableError, match="mass"):
+        tx.read(path, "age", "L")
+
+
+@pytest.mark.parametrize(("value", "decimal"), [("1.200", ","), ("1,200", ".")])
+def test_a_setting_that_may_hold_thousands(file, value, decimal):
+    path = file(f"# T = 500 K\nw;f\n1;2\n2;3\n# T = {value} K\n1;4\n2;5\n")
+    with pytest.raises(tx.TableError, match="decimal="):
+        tx.read_columns(path)
+    assert tx.read_columns(path, decimal=decimal)["T"].tolist() == [500, 500, 1200, 1200]
+
+
+def test_labels_that_start_with_a_number(file):
+    found = tx.read_columns(file("source name\tflux\n3C 273\t1.5\n61 Cyg\t2.5\n3C 48\t3.5\n"))
+    assert found["source name"].tolist() == ["3C 273", "61 Cyg", "3C 48"]
+
+
+def test_units_under_a_commented_header_and_after_a_bracketed_name(file):
+    assert tx.read_columns(file("# w f\nnm Jy\n1.5 2.5\n2.5 3.5\n")).units == {"w": "nm", "f": "Jy"}
+    found = tx.read_columns(file("T [K],[Fe/H] [dex]\n1.5,2.5\n2.5,3.5\n"))
+    assert found.units == {"T": "K", "[Fe/H]": "dex"}

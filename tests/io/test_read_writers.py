@@ -2,12 +2,14 @@
 
 import re
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from astropy import units as u
 from astropy.coordinates import SkyCoord
+from astropy.io import fits
 from astropy.table import MaskedColumn, QTable, Table
 from astropy.time import Time
 from file_samples import as_lists, write_h5
@@ -384,3 +386,41 @@ def test_a_knot_that_fill_blanks_names_fill(path):
     path.write_text("feh,y\n-2,1\n-1,3\n0,-1\n")
     with pytest.raises(tx.TableError, match="fill= holds for axes too"):
         tx.read(path, "feh", "y", fill=-1)
+
+
+def test_a_map_across_longitude_zero_does_not_bridge_the_rest_of_the_sky(path):
+    cards = {"CTYPE1": "GLON-CAR", "CTYPE2": "GLAT-CAR", "CRVAL1": 0.0, "CRVAL2": 0.0}
+    cards |= {"CRPIX1": 2.5, "CRPIX2": 1.0, "CDELT2": 1.0}
+    image = np.tile(np.arange(4.0), (2, 1))
+    fits.writeto(path, image, fits.Header(cards | {"CDELT1": -1.0}))
+    table = tx.read(path, ["axis2", "axis1"], "image")
+    np.testing.assert_allclose(table(axis2=0.5, axis1=[0, -1, 90]), [1.5, 2.5, np.nan], 1e-6)
+    fits.writeto(path, image, fits.Header(cards | {"CDELT1": -90.0}), overwrite=True)
+    np.testing.assert_allclose(tx.read_columns(path)["GLON-CAR"], [135, 45, 315, 225])
+
+
+def test_files_that_count_time_from_different_epochs(tmp_path):
+    for day in (1, 2):
+        dates = pd.date_range(f"2020-01-0{day}", periods=3, freq="6h")
+        xr.Dataset({"y": ("time", Y)}, {"time": dates}).to_netcdf(tmp_path / f"{day}.nc")
+    found = tx.read_columns(tmp_path / "?.nc")
+    assert found.units["time"].startswith("hours since 2020-01-01")
+    assert as_lists(found["time"]) == [[0, 6, 12], [24, 30, 36]]
+
+
+def test_pandas_own_types_in_xarray(x64):
+    dates = pd.date_range("1970-01-01", periods=3, freq="h", tz="Etc/GMT+5")
+    zoned = tx.from_xarray(xr.DataArray(Y, {"t": dates}))
+    same(zoned.knots("t"), 3600 * np.array([5, 6, 7]))
+    columns = {"n": pd.array([1, None, 3], "Int64"), "kind": pd.Categorical([*"aba"])}
+    dataset = pd.DataFrame(columns, pd.Index(X, name="x")).to_xarray()
+    same(tx.from_xarray(dataset, "x", "n")(x=X), [1, np.nan, 3])
+    binned = tx.from_xarray(xr.DataArray(Y, {"b": X}).groupby_bins("b", [0, 2, 4]).mean())
+    assert binned(b_bins="(0, 2]") == 15.5
+
+
+def test_a_soft_link_to_astropys_table_keeps_its_units(path):
+    QTable({"y": Y * u.K}).write(path, format="hdf5", path="d/t", serialize_meta=True)
+    with h5py.File(path, "a") as file:
+        file["s"] = h5py.SoftLink("/d/t")
+    assert tx.read_columns(path, part="s").units == {"y": "K"}

@@ -24,6 +24,16 @@ def with_calendar(unit: str, calendar: Any) -> str:
     return f"{unit} ({calendar})" if start and str(calendar).lower() not in usual else unit
 
 
+def rebased(numbers: Any, source: str, target: str, what: str) -> np.ndarray:
+    """Count dates from another epoch, or in other steps."""
+    from xarray.coding.times import decode_cf_datetime
+
+    steps, _, calendar = source.removesuffix(")").partition(" (")
+    if not np.size(numbers):
+        return np.asarray(numbers, float)
+    return as_numbers(decode_cf_datetime(numbers, steps, calendar or "standard"), target, what)
+
+
 def as_numbers(times: np.ndarray, unit: str, what: str) -> np.ndarray:
     """Express dates or durations in a unit."""
     from xarray.coding.times import encode_cf_datetime, encode_cf_timedelta

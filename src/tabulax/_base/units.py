@@ -94,6 +94,8 @@ def convert(numbers: ArrayLike, source: str, target: str, what: str) -> Any:
     try:
         if is_traced(numbers):
             return _rescaled_traced(numbers, parse_unit(source), parse_unit(target))
+        if " since " in source and " since " in target:
+            return times.rebased(numbers, source, target, what)
         wide = np.asarray(numbers, np.float64)
         converted = np.asarray(_rescaled(wide, parse_unit(source), parse_unit(target)))
     except (ValueError, TypeError) as error:

@@ -93,8 +93,18 @@ def _knots(
             f"{what} changes along the other axes, as its CTYPE, PC, CD or CROTA say, so it has "
             "no knots: use astropy.wcs with tx.from_points"
         )
+    if number - 1 == wcs.wcs.lng and kind.strip().endswith("-CAR"):
+        knots = _across_zero(knots)
     if unit:
         knots = convert(knots, str(wcs.wcs.cunit[number - 1]) or unit, unit, what)
     if header.get("DC-FLAG") == 1 and _is_dispersion(header, number) and "-LOG" not in kind:
         knots = 10**knots
     return knots if rows is None else knots[rows]
+
+
+def _across_zero(longitudes: np.ndarray) -> np.ndarray:
+    """Let part of a circle run through 0, or lookups would bridge the sky that it leaves out."""
+    unwrapped = np.unwrap(longitudes, period=360)
+    if np.ptp(unwrapped) + 1.5 * np.abs(np.diff(unwrapped)).max(initial=0) > 360:
+        return longitudes
+    return unwrapped - 360 if unwrapped.max() >= 360 else unwrapped

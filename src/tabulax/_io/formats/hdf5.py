@@ -133,8 +133,8 @@ class _Walk:
         if array.shape is None or name.endswith(_ASTROPY_NOTES) or self._is_placeholder(dataset):
             return
         if array.dtype.names:
-            parent = self.file["/" + posixpath.dirname(_name(dataset))].id
-            notes = _astropy_notes(self._opened(parent, name + _ASTROPY_NOTES))
+            folder, own = posixpath.split("/" + _name(dataset))  # beyond any soft link
+            notes = _astropy_notes(self._opened(self.file[folder].id, own + _ASTROPY_NOTES))
             fields = with_masks(with_units(record_fields(array, path, self.limit), notes))
             node.children.append(Node(path, fields, self._attrs(dataset)))
             add_meta(node.children[-1], notes.get("meta", {}))

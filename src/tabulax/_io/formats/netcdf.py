@@ -61,6 +61,8 @@ class _Lazy:
 
 
 def _field(name: str, variable: Any, limit: MemoryLimit, raw: bool) -> Field:
+    if not isinstance(variable.dtype, np.dtype):
+        variable = _without_pandas(variable)
     if variable.dtype.kind in "mMO" and times.are_times(variable.values):
         variable = _as_numbers(variable)
     attrs, stored = dict(variable.attrs), np.dtype(variable.encoding.get("dtype", variable.dtype))
@@ -79,6 +81,15 @@ def _field(name: str, variable: Any, limit: MemoryLimit, raw: bool) -> Field:
     if fill is not None:
         attrs["_FillValue"] = fill
     return stored_field(_Lazy(variable), f"variable {name!r}", limit, attrs, **details)
+
+
+def _without_pandas(variable: Any) -> Any:
+    """Give pandas' own types as NumPy's: zoned times in UTC, and intervals or periods as labels."""
+    from xarray import Variable
+
+    index = variable.to_index()
+    plain = index.tz_convert(None) if hasattr(variable.dtype, "tz") else index
+    return Variable(variable.dims, np.asarray(plain), variable.attrs)
 
 
 def _default_fill(variable: Any, stored: np.dtype) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from tabulax._base.errors import TableError
 from tabulax._base.units import convert
 from tabulax._io.formats.text.body import Block, Body, clean_columns
-from tabulax._io.formats.text.cells import cell_fields
+from tabulax._io.formats.text.cells import cell_fields, in_thousands
 from tabulax._io.formats.text.declared import declared_format, declared_node
 from tabulax._io.formats.text.header import (
     Header,
@@ -102,7 +102,7 @@ def text_node(text: str, options: TextOptions, limit: MemoryLimit) -> Node:
         check_first_record(lines_of(text, first.start, first.number), dialect, header, fields[0])
 
     node = Node(fields=_named(fields, labels, header, blocks, options.names is not None))
-    _add_settings(node, settings, blocks, limit, options.decimal)
+    _add_settings(node, settings, blocks, limit, options.decimal, dialect.delimiter)
     if header and not header.declares_units and any(header.units):
         remarks = {name: unit for name, unit in zip(labels, header.units, strict=True) if unit}
         node.attrs = {**node.attrs, COMMENTED_UNITS: remarks}
@@ -197,6 +197,7 @@ def _add_settings(
     blocks: Sequence[Block],
     limit: MemoryLimit,
     decimal: str | None,
+    delimiter: str | None,
 ) -> None:
     """Make an attribute of each setting, or a column if it changes between blocks of records."""
     count = next(iter(node.fields.values())).shape[0]
@@ -207,9 +208,12 @@ def _add_settings(
         each = [block.settings.get(key, setting) for block in blocks] or [setting]
         stated = [(value_of(own.value, decimal), own.unit) for own in each]
         if len(set(stated)) == 1:
-            attrs[label] = stated[0][0]
-            node.keywords[name] = node.keywords[label] = stated[0]
+            if not setting.is_loose:
+                attrs[label] = stated[0][0]
+                node.keywords[name] = node.keywords[label] = stated[0]
         elif name not in node.fields:
+            if decimal is None:
+                _check_thousands(label, [own.value for own in each], delimiter)
             if not unit and (later := next((u for _, u in stated if u), None)):
                 raise TableError(
                     f"{label!r} is in {later!r} in a later block, but has no unit in the first: "
@@ -224,3 +228,15 @@ def _add_settings(
             details = {"unit": unit, "aliases": (label,), "dims": (UNDECLARED,)}
             node.fields[name] = Field.holding(column, **details)
     node.attrs = attrs
+
+
+def _check_thousands(label: str, values: list[str], delimiter: str | None) -> None:
+    """Refuse `1,200`, and `1.200` beside whole numbers where a spreadsheet's semicolons are."""
+    may_be_grouped = delimiter == ";" and any(map(str.isdecimal, values))
+    for value in values:
+        is_unclear = "," in value and in_thousands(".").fullmatch(value)
+        if is_unclear or (may_be_grouped and in_thousands(",").fullmatch(value)):
+            raise TableError(
+                f"{label!r} is {value!r} in one block, which could hold decimals or thousands: "
+                "pass decimal='.' or decimal=','"
+            )

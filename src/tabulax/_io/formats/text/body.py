@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,13 @@ from tabulax._io.formats.text.header import (
     units_under,
 )
 from tabulax._io.formats.text.lines import Dialect, Line, split
-from tabulax._io.formats.text.settings import Setting, settings_of, settings_under
+from tabulax._io.formats.text.settings import (
+    Setting,
+    loose_settings,
+    settings_of,
+    settings_under,
+    without_lead_in,
+)
 from tabulax._io.guards import MemoryLimit
 
 _PIECE = 2**18  # characters or cells, of which Python's own objects are held at once
@@ -147,11 +154,15 @@ class Body:
         """Tell a setting with no comment mark from a record that has `=` in a label or remark."""
         if self._dialect.is_record(cells, fill):
             return False
-        before = split(line.raw.partition("=")[0], self._dialect.delimiter)
-        if len(before) > 1 and is_number(before[0]):
+        *before, _ = split(
+            without_lead_in(line.raw).partition("=")[0], self._dialect.delimiter
+        ) or [""]
+        if any(map(is_number, before)):
             return False
-        fits = self._dialect.has_labels and self._dialect.fitted(cells, self._width)
-        return not fits or not settings_of(line.text).keys().isdisjoint(self._settings)
+        if not self._dialect.has_labels or settings_of(line.text).keys() & self._settings.keys():
+            return True
+        is_loose = (is_number(cell) and last[-1:] != "=" for last, cell in pairwise(cells))
+        return not (self._dialect.fitted(cells, self._width) or any(is_loose))
 
     def _could_be_size(self, cells: list[str]) -> bool:
         """Tell the table's size from a short record, as several integers under a header are."""
@@ -203,6 +214,7 @@ class Body:
         stated = settings_of(line.text)
         found = (
             stated
+            or loose_settings(line.text)
             or settings_under(above, line.text)
             or settings_of(_LOOSE_SETTING.sub(r"\1 = ", line.text))
         )

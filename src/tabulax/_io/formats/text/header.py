@@ -46,7 +46,7 @@ class Header(NamedTuple):
     @property
     def declares_units(self) -> bool:
         """A comment is free text, where "meV" may mean MeV. Only brackets make units of it."""
-        if not self.line.commented:
+        if not self.last.commented:
             return True
         stated = filter(None, self.units)
         return all(
@@ -103,7 +103,7 @@ def _over_an_index(line: Line, dialect: Dialect) -> list[str]:
 @lru_cache(maxsize=4096)
 def name_and_unit(label: str) -> tuple[str, str | None]:
     """Split 'energy [keV]' or 'T(K)'. The unit of `logP(GPa)` is a logarithm's."""
-    opening = label.find({"]": "[", ")": "("}.get(label[-1:], "\0"))
+    opening = label.find({"]": "[", ")": "("}.get(label[-1:], "\0"), 1)
     name, unit = label[:opening].strip(), label[opening + 1 : -1].strip()
     if opening < 1 or is_number(unit) or not is_unit(unit):
         return label, None
@@ -174,7 +174,7 @@ def find_header(
             )
         line = chosen[0]
     labels, under = fitting[line], next((own for own in above if own > line), None)
-    if under and under.commented == line.commented:
+    if under and (line.commented or not under.commented):
         by_vizier = any(re.match("#(RESOURCE=|.*VizieR Astro)", own.raw) for own in above)
         units = units_under(under, len(labels), dialect, by_vizier and not under.commented)
         if units is not None:

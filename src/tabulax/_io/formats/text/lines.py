@@ -24,6 +24,7 @@ _BLANK = re.compile(
     r"|(?=.*(?:-:|:-))[-:|\s]++"  # Markdown's rule
 )
 _REMARK = re.compile(r"(?<=\s)[#!](?=\s|$)")
+_REMARK_IN_CELL = re.compile(_REMARK.pattern + r"|(?<=\d )[#!]")  # where a blank delimits nothing
 _BROKEN_CELL = re.compile(r'(?<![^,;\t\n])("[^"\n]++(?<![,;\t]))\n([^"\n]++"(?:[,;\t].*)?)$', re.M)
 # How NIST and others keep a spreadsheet from rounding a cell: ="400.10".
 _FORMULA = re.compile(r'(?<![^,;\t\n])(?:"=""([^"\n]*+)"""|="([^"\n]*+)")')
@@ -109,7 +110,8 @@ def _lines_backwards(text: str) -> Iterator[Line]:
 
 def split(text: str, delimiter: str | None) -> list[str]:
     """Split a line into cells. A remark after the last number is left out."""
-    remark = _REMARK.search(text) if "#" in text or "!" in text else None
+    pattern = _REMARK_IN_CELL if delimiter else _REMARK
+    remark = pattern.search(text) if "#" in text or "!" in text else None
     if remark and not text.count('"', 0, remark.start()) % 2:
         cells = split(text[: remark.start()], delimiter)
         if delimiter is None or is_number(cells[-1]) or is_missing(cells[-1]):
@@ -141,9 +143,11 @@ class Dialect(NamedTuple):
     ends: tuple[int, ...] = ()  # where the last line's cells end, if whitespace delimits them
 
     def cells_of(self, line: Line) -> list[str]:
-        cells = split(line.raw, self.delimiter)
+        cells, width = split(line.raw, self.delimiter), len(self.numeric)
+        if self.delimiter is None and len(cells) > width and cells[width].startswith(("#", "!")):
+            return cells[:width]  # without a remark
         is_fixed_width = self.ends[-1:] == (len(line.raw.rstrip()),)
-        return set_apart(cells, len(self.numeric)) if is_fixed_width else cells
+        return set_apart(cells, width) if is_fixed_width else cells
 
     @property
     def widths(self) -> range:
@@ -233,7 +237,7 @@ def _has_blanks_in_cells(text: str, delimited: Dialect, blanks: Dialect, named: 
         return False
     if named:
         return named in delimited.widths and named not in blanks.widths
-    are_labels = all(cell[0].isalpha() for cell in cells if " " in cell)
+    are_labels = not any(all(map(is_number, cell.split())) for cell in cells if " " in cell)
     for names in reversed(above):
         fits_blanks = len(names.split()) in blanks.widths
         if len(split(names.strip(), delimited.delimiter)) in delimited.widths:

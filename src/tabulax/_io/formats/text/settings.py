@@ -37,6 +37,7 @@ class Setting(NamedTuple):
     value: str  # likewise
     unit: str | None
     remark: str = ""  # what follows them
+    is_loose: bool = False  # with no = or colon, so that only a change shows it to be a setting
 
 
 def settings_of(text: str) -> dict[str, Setting]:
@@ -45,7 +46,7 @@ def settings_of(text: str) -> dict[str, Setting]:
     text = _COUNT.sub("", text.strip(' \t,;"'))
     if turned := _VALUE_FIRST.fullmatch(text):
         text = f"{turned[2].partition('  ')[0]} = {turned[1]}"
-    before, *pieces = _EQUALS.split(_LEAD_IN.sub("", text))
+    before, *pieces = _EQUALS.split(without_lead_in(text))
     settings = {}
     for number, piece in enumerate(pieces, 1):
         label = re.split(r"\s\s++|[\t,;]", before.strip())[-1].strip()
@@ -60,6 +61,20 @@ def settings_of(text: str) -> dict[str, Setting]:
         if label:
             settings[_key(name)] = Setting(label, value, unit, before if is_last else "")
     return settings
+
+
+def without_lead_in(text: str) -> str:
+    return _LEAD_IN.sub("", text.lstrip())
+
+
+def loose_settings(text: str) -> dict[str, Setting]:
+    """Read `mass 0.8 Msun` or `TEFF 5000. GRAVITY 4.5`."""
+    words = text.split()
+    names, values = words[::2], words[1::2]
+    if not (values and all(map(is_number, values)) and all(map(str.isidentifier, names))):
+        return {}
+    stated = " ".join([*map("{} = {}".format, names, values), *names[len(values) :]])
+    return {key: own._replace(is_loose=True) for key, own in settings_of(stated).items()}
 
 
 def _leading_unit(text: str) -> tuple[str | None, str]:
@@ -121,7 +136,9 @@ def _unit_in_remark(remark: str) -> str | None:
 def settings_under(above: str, text: str) -> dict[str, Setting]:
     """Read a line of values, if the line above names them."""
     names, values = split(above, None), split(text, None)
-    paired = 1 < len(names) == len(values) <= 2 * sum(map(is_number, values))
+    if len(names) == 1:
+        return loose_settings(f"{above} {text}")
+    paired = 0 < len(names) == len(values) <= 2 * sum(map(is_number, values))
     if not paired or any(map(is_number, names)) or _EQUALS.search(above + text):
         return {}
     return {_key(name): Setting(name, own, None) for name, own in zip(names, values, strict=True)}
@@ -130,6 +147,8 @@ def settings_under(above: str, text: str) -> dict[str, Setting]:
 def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
     """Read the settings of some lines, and any names that have numbers under them."""
     keywords: dict[str, Setting] = {}
+    for line in lines:
+        keywords |= loose_settings(line.text) if line.commented else {}
     for line, under in pairwise(lines):
         keywords |= settings_under(line.text, under.text)
     for line in lines:
