@@ -24,22 +24,26 @@ def with_calendar(unit: str, calendar: Any) -> str:
     return f"{unit} ({calendar})" if start and str(calendar).lower() not in usual else unit
 
 
+def _steps_and_calendar(unit: str) -> tuple[str, str]:
+    steps, _, calendar = unit.removesuffix(")").partition(" (")
+    return steps, calendar or "standard"
+
+
 def rebased(numbers: Any, source: str, target: str, what: str) -> np.ndarray:
     """Count dates from another epoch, or in other steps."""
     from xarray.coding.times import decode_cf_datetime
 
-    steps, _, calendar = source.removesuffix(")").partition(" (")
     if not np.size(numbers):
         return np.asarray(numbers, float)
-    return as_numbers(decode_cf_datetime(numbers, steps, calendar or "standard"), target, what)
+    return as_numbers(decode_cf_datetime(numbers, *_steps_and_calendar(source)), target, what)
 
 
 def as_numbers(times: np.ndarray, unit: str, what: str) -> np.ndarray:
     """Express dates or durations in a unit."""
     from xarray.coding.times import encode_cf_datetime, encode_cf_timedelta
 
-    steps, _, calendar = unit.removesuffix(")").partition(" (")
-    calendar, missing = calendar or "standard", times != times
+    steps, calendar = _steps_and_calendar(unit)
+    missing = times != times
     try:
         if times.dtype.kind == "m":
             seconds = times / np.timedelta64(1, "s")

@@ -154,10 +154,8 @@ class Body:
         """Tell a setting with no comment mark from a record that has `=` in a label or remark."""
         if self._dialect.is_record(cells, fill):
             return False
-        *before, _ = split(
-            without_lead_in(line.raw).partition("=")[0], self._dialect.delimiter
-        ) or [""]
-        if any(map(is_number, before)):
+        before = without_lead_in(line.raw).partition("=")[0]
+        if any(map(is_number, split(before, self._dialect.delimiter)[:-1])):
             return False
         if not self._dialect.has_labels or settings_of(line.text).keys() & self._settings.keys():
             return True

@@ -55,6 +55,11 @@ def in_thousands(decimal: str) -> re.Pattern[str]:
     return re.compile(_GROUPED % f"[{marks}]" + rf"(\{decimal}\d*)?")
 
 
+def without_thousands(text: str, decimal: str) -> str:
+    """Take the marks of thousands out of a number that has them."""
+    return re.sub(rf"[^-+\d{decimal}]", "", text) if in_thousands(decimal).fullmatch(text) else text
+
+
 def cell_fields(
     cells: np.ndarray,
     lines: Sequence[int],
@@ -135,8 +140,8 @@ def _numbers(
                 "method={name: 'exact'} if this is an axis of labels"
             )
         text = _SPACED.sub("'", cell).translate(_SPELLINGS)
-        if grouped and in_thousands(mark).fullmatch(text):
-            text = re.sub(rf"[^-+\d{mark}]", "", text)
+        if grouped:
+            text = without_thousands(text, mark)
         try:
             text = text.replace(thousands, "?").replace(",", ".")
             numbers[row] = float(_BARE_EXPONENT.sub(r"\1e\2", text))

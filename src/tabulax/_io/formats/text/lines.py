@@ -61,10 +61,12 @@ def decode(content: np.ndarray, limit: MemoryLimit) -> str:
     text = text.rstrip("\x1a")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if '"' not in text:
+        return text
     if '="' in text:
         text = _FORMULA.sub(r'"\1\2"', text)
     # A quoted cell may hold a line break. The break moves, so that later lines keep their numbers.
-    return _BROKEN_CELL.sub(r"\1 \2\n", text) if '"' in text else text
+    return _BROKEN_CELL.sub(r"\1 \2\n", text)
 
 
 def lines_of(text: str, start: int = 0, number: int = 1) -> Iterator[Line]:
@@ -146,8 +148,10 @@ class Dialect(NamedTuple):
         cells, width = split(line.raw, self.delimiter), len(self.numeric)
         if self.delimiter is None and len(cells) > width and cells[width].startswith(("#", "!")):
             return cells[:width]  # without a remark
-        is_fixed_width = self.ends[-1:] == (len(line.raw.rstrip()),)
-        return set_apart(cells, width) if is_fixed_width else cells
+        return set_apart(cells, width) if self.is_fixed_width(line) else cells
+
+    def is_fixed_width(self, line: Line) -> bool:
+        return self.ends[-1:] == (len(line.raw.rstrip()),)
 
     @property
     def widths(self) -> range:
@@ -226,6 +230,8 @@ def dialect_of(text: str, decimal: str | None, named: int = 0) -> Dialect:
 
 def _has_blanks_in_cells(text: str, delimited: Dialect, blanks: Dialect, named: int) -> bool:
     """Tell whether the names fit a delimiter, though blanks find more numbers, as in `HD 1068`."""
+    if len(delimited.filled) < 2:
+        return False
     above = []
     for line in islice(lines_of(text), 1000):
         if not line.commented and delimited.is_record(cells := delimited.cells_of(line)):
@@ -233,7 +239,7 @@ def _has_blanks_in_cells(text: str, delimited: Dialect, blanks: Dialect, named: 
         above.append(line.text)
     else:
         return False
-    if len(delimited.filled) < 2 or (delimited.delimiter == "," and re.search(r"\d,\d", line.raw)):
+    if delimited.delimiter == "," and re.search(r"\d,\d", line.raw):
         return False
     if named:
         return named in delimited.widths and named not in blanks.widths

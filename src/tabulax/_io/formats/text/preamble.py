@@ -46,11 +46,13 @@ def _is_ruler(text: str, line: Line, above: list[Line], dialect: Dialect) -> boo
 
 def holds_data(line: Line, dialect: Dialect) -> bool:
     """Tell whether a line has a number, or numbers that touch and so could be no date."""
+    if line.commented:
+        return False
     cells = dialect.cells_of(line)
     is_sentence = 2 * sum(map(is_number, cells)) < len(cells) and line.text.lstrip()[:1].isalpha()
-    if line.commented or (is_sentence and dialect.numeric[0] and len(cells) not in dialect.widths):
+    if is_sentence and dialect.numeric[0] and len(cells) not in dialect.widths:
         return False
-    is_fixed_width = dialect.ends[-1:] == (len(line.raw.rstrip()),)
+    is_fixed_width = dialect.is_fixed_width(line)
     return any(
         is_number(cell) or (_RUN_TOGETHER.fullmatch(cell) and ("." in cell or is_fixed_width))
         for cell in cells

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tabulax._base.units import is_unit, parse_unit
-from tabulax._io.formats.text.cells import in_thousands, is_number
+from tabulax._io.formats.text.cells import is_number, without_thousands
 from tabulax._io.formats.text.header import are_only_units, as_stated, name_and_unit
 from tabulax._io.formats.text.lines import Line, split
 
@@ -158,8 +158,8 @@ def keywords_of(lines: Sequence[Line]) -> dict[str, Setting]:
 
 def value_of(text: str, decimal: str | None) -> float | str:
     """Read a number if the text is one. With no `decimal`, `1,234` could be two and stays text."""
-    if decimal and in_thousands(decimal).fullmatch(text):
-        return float(re.sub(rf"[^-+\d{decimal}]", "", text).replace(",", "."))
+    if decimal and (digits := without_thousands(text, decimal)) != text:
+        return float(digits.replace(",", "."))
     if decimal == "," and re.fullmatch(r"[-+]?\d+,\d+", text):
         return float(text.replace(",", "."))
     number = r"[-+]?(\d++\.?\d*+|\.\d+|0,\d+|\d+,(?!\d{3}$)\d+)([ed][-+]?\d+)?"
